@@ -1,0 +1,22 @@
+# The same network as mldet.yaml, with our recipe for an hour or less on a CPU: small crops at native size.
+base: mldet.yaml
+
+recipe:
+  imgsz: native
+  crop: 160
+  epochs: 21
+  batch: 16
+  nbs: 16
+  optimizer: AdamW
+  lr0: 0.001
+  lrf: 0.02
+  weight_decay: 0.05
+  warmup_epochs: 0
+  warmup_steps: 100
+  mosaic: 0
+  mixup: 0
+  rotate: 0.4
+  box: 0.15
+  obj: 6
+  cls: 1
+  angle: 1.5

@@ -1,0 +1,1 @@
+"""A runtime a file. Each offers `inference.backend.Backend`."""

@@ -1,0 +1,52 @@
+"""An exported graph in ONNX Runtime, and the names in such a graph."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from yolo_obb.errors import InputError, first_line
+from yolo_obb.inference.backend import Candidates
+from yolo_obb.metadata import METADATA_KEY, Metadata
+from yolo_obb.structures import Array
+
+INPUTS = ("images", "conf")
+OUTPUTS = ("image", "corners", "scores")
+STAGE_BORDER = "level"  # how the names of the tensors that pass from the score stage to the decode stage begin
+
+
+class OnnxBackend:
+    description = "ONNX Runtime float32"
+
+    def __init__(self, graph: bytes) -> None:
+        # Its official builds report usage to Microsoft unless this is set before they load.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # errors arrive as exceptions
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+    def __call__(self, images: Array, conf: float) -> Candidates:
+        return Candidates(*self._session.run(OUTPUTS, {INPUTS[0]: images, INPUTS[1]: np.array(conf, np.float32)}))
+
+
+def read_metadata(path: Path) -> Metadata:
+    import onnx
+
+    try:
+        properties = onnx.load(path, load_external_data=False).metadata_props
+    except Exception as error:  # protobuf's, mostly
+        raise InputError(f"{path}: is not a whole ONNX file ({first_line(error)})") from error
+    return Metadata.from_json({entry.key: entry.value for entry in properties}.get(METADATA_KEY), path)
+
+
+def stages(graph: bytes) -> tuple[bytes, bytes]:
+    """An exported graph, cut back into its score and decode stages."""
+    import onnx.utils
+
+    model = onnx.load_from_string(graph)
+    border = [value.name for value in model.graph.value_info if value.name.startswith(STAGE_BORDER)]
+    extractor = onnx.utils.Extractor(model)
+    score = extractor.extract_model([INPUTS[0]], border)
+    return score.SerializeToString(), extractor.extract_model([INPUTS[1], *border], list(OUTPUTS)).SerializeToString()

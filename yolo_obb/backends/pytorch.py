@@ -1,0 +1,42 @@
+"""The folded network in PyTorch, on a CPU or a GPU."""
+
+import torch
+
+from yolo_obb.errors import InputError
+from yolo_obb.inference.backend import Candidates
+from yolo_obb.nn.deploy import Decode, Score, folded
+from yolo_obb.nn.graph import Network
+from yolo_obb.structures import Array
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and device.index >= torch.cuda.device_count():
+        raise InputError(f"device={device.index}: PyTorch sees {torch.cuda.device_count()} GPUs here. Try device=cpu.")
+    return device
+
+
+def half_type(device: torch.device, training: bool = False) -> torch.dtype | None:
+    """The 16-bit type that this hardware computes natively, if any."""
+    if device.type == "cuda":
+        # bfloat16's range spares training a loss scale; float16's finer steps suit inference.
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if training and has_bfloat16 else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+class PyTorchBackend:
+    def __init__(self, network: Network, device: torch.device, half: bool | None = None) -> None:
+        network = folded(network).to(device)
+        self._score, self._decode, self._device = Score(network), Decode(network.head), device
+        self._half = half_type(device) if (device.type == "cuda" if half is None else half) else None
+        self.description = f"PyTorch {str(self._half or torch.float32).removeprefix('torch.')} on {device}"
+
+    @torch.inference_mode()
+    def __call__(self, images: Array, conf: float) -> Candidates:
+        with torch.autocast(self._device.type, self._half, enabled=self._half is not None):
+            levels = self._score(torch.from_numpy(images).to(self._device))
+        found = self._decode(torch.tensor(conf, device=self._device), *levels)
+        return Candidates(*(tensor.cpu().numpy() for tensor in found))

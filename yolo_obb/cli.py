@@ -1,0 +1,82 @@
+"""`yolo-obb MODE key=value ...`"""
+
+import importlib
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib.metadata import version
+from typing import Any
+
+from yolo_obb import config
+from yolo_obb.errors import InputError, nearest
+
+DONE, SOME_UNREADABLE, MISTAKE, INTERRUPTED = 0, 1, 2, 130
+_HELP = {"-h", "--help", "help"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _run(list(sys.argv[1:] if arguments is None else arguments))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+    except OSError as error:  # such as a full disk, or a folder that may not be written
+        print(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("Interrupted. What was finished is kept.", file=sys.stderr)
+        return INTERRUPTED
+    return MISTAKE
+
+
+def _run(arguments: list[str]) -> int:
+    if not arguments or arguments[0] in _HELP:
+        print(_overview())
+        return DONE
+    mode, *pairs = arguments
+    if mode in ("--version", "version"):
+        print(version("yolo-obb"))
+        return DONE
+    if mode not in config.MODES:
+        raise InputError(f"unknown mode '{mode}'. {nearest(mode, config.MODES)}")
+    if _HELP.intersection(pairs):
+        print(_mode_help(mode))
+        return DONE
+    keys = _keys(pairs, config.MODES[mode])
+    prints_json = config.Terminal.parse({"json": keys.pop("json", False)}).prints_json
+    settings = config.MODES[mode].parse(keys)
+    with redirect_stdout(sys.stderr):  # whatever a plugin or library prints is not the summary
+        summary = importlib.import_module(f"yolo_obb.modes.{mode}").command(settings)
+    if prints_json:
+        print(json.dumps(summary))
+    return SOME_UNREADABLE if summary.get("unreadable") else DONE
+
+
+def _keys(pairs: list[str], mode: type[config.Schema]) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    known = [*mode.model_fields, "json"]
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if name not in known:
+            problem = f"unknown key '{name}'" if equals else f"'{pair}' is not key=value"
+            raise InputError(f"{problem}. {nearest(name.lstrip('-'), known)}")
+        if not value:
+            raise InputError(f"{name} has no value. Write {name}=VALUE, with no spaces round the sign.")
+        if name in keys:
+            raise InputError(f"{name}= is given twice")
+        keys[name] = None if value == "None" else value
+    return {name: value for name, value in keys.items() if value is not None}
+
+
+def _overview() -> str:
+    modes = "\n".join(f"  {name:9}{(schema.__doc__ or '').partition('. ')[0]}" for name, schema in config.MODES.items())
+    return f"usage: yolo-obb MODE key=value ...\n\n{modes}\n\n`yolo-obb MODE --help` lists a mode's keys."
+
+
+def _mode_help(mode: str) -> str:
+    schema = config.MODES[mode]
+    fields = [*schema.model_fields.items(), *config.Terminal.model_fields.items()]
+    defaults = [
+        f"{field.alias or name}={'' if field.default in (None, []) else field.default}" for name, field in fields
+    ]
+    lines = [f"  {default:22}{field.description}" for default, (_, field) in zip(defaults, fields, strict=True)]
+    return "\n".join([f"usage: yolo-obb {mode} key=value ...", "", schema.__doc__ or "", "", *lines])

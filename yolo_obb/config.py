@@ -1,0 +1,249 @@
+"""Each mode's keys, with their types, defaults and help. Imports nothing heavy, so that `--help` is instant."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from yolo_obb.errors import InputError, nearest
+
+LARGEST_INPUT = 8192
+
+
+def _items(value: Any) -> Any:
+    """`a,b`, `[a, b]` and a lone value, as a list."""
+    if isinstance(value, str):
+        return [item.strip(" '\"") for item in value.strip("[]()").split(",") if item.strip()]
+    return [value] if isinstance(value, int | os.PathLike) else value
+
+
+def _image_size(value: Any) -> Any:
+    if value == "native":
+        return value
+    sides = [str(side) for side in _items(value)] if isinstance(value, str | int | list | tuple) else []
+    if len(sides) not in (1, 2) or not all(side.isdecimal() and 32 <= int(side) <= LARGEST_INPUT for side in sides):
+        raise ValueError(f"give a long side (640), height,width (736,864) or native; sides are 32 to {LARGEST_INPUT}")
+    return int(sides[0]) if len(sides) == 1 else (int(sides[0]), int(sides[1]))
+
+
+def _device(value: Any) -> str:
+    if match := re.fullmatch(r"(auto|cpu)|cuda|(?:cuda:)?(\d+)", str(value).lower()):
+        return match[1] or f"cuda:{match[2] or 0}"
+    raise ValueError("give auto, cpu, or one GPU's number, such as 0")
+
+
+def _spelled_as(*choices: str) -> BeforeValidator:
+    by_folded = {choice.casefold(): choice for choice in choices}
+    return BeforeValidator(lambda value: by_folded.get(str(value).casefold(), value))
+
+
+ImageSize = Annotated[int | tuple[int, int] | Literal["native"], BeforeValidator(_image_size)]
+File = Annotated[Path, AfterValidator(Path.expanduser)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Gain = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Zoom = Annotated[float, Field(ge=0.01, le=16)]
+ApForm = Literal["all-points", "11-point"]
+Overlap = Literal["exact", "probiou"]
+Runtime = Literal["auto", "pytorch", "onnx", "openvino"]
+
+
+def key(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Schema(BaseModel):
+    """Checked keys, from a call or a file."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], origin: object = "") -> Self:
+        """Check `values`. `origin` is the file that they came from, for the message."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError((f"{origin}: " if origin else "") + cls._explain(error.errors()[0])) from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            return reason
+        name, value = problem["loc"][0], problem["input"]
+        if problem["type"] in ("extra_forbidden", "invalid_key"):
+            return f"unknown key '{name}'. {nearest(name, cls.model_fields)}"
+        if problem["type"] == "missing":
+            return f"the key '{name}' is missing"
+        if problem["type"] == "literal_error":
+            reason = "unknown value. " + nearest(value, re.findall(r"'([^']*)'", problem["ctx"]["expected"]))
+        return f"{name}={value!s:.100}: {reason[0].lower()}{reason[1:]}"
+
+
+class Model(Schema):
+    model: File | None = key(None, "a model YAML (a path or a bundled name), weights or an exported file")
+    plugins: Annotated[list[File], BeforeValidator(_items)] = key([], "Python files that register your own blocks")
+
+
+Settings = TypeVar("Settings", bound=Model)
+
+
+class Terminal(Schema):
+    prints_json: bool = key(False, "print the summary on stdout, as one JSON object", alias="json")
+
+
+class Output(Schema):
+    project: File | None = key(None, "where result folders go; by default runs/<mode>")
+    name: str | None = key(None, "the result folder's name; a number is added if it is taken")
+    exist_ok: bool = key(False, "write into the result folder even if it exists")
+
+
+class Device(Schema):
+    device: Annotated[str, BeforeValidator(_device)] = key("auto", "auto, cpu, or a GPU's number")
+
+
+class Inference(Device, Model):
+    imgsz: ImageSize | None = key(None, "long side, or height,width, or native; by default the model's own")
+    zoom: Zoom | None = key(None, "with imgsz=native, rescale the source by this; by default the model's own")
+    conf: Share = key(0.25, "lowest score to keep")
+    iou: Share | None = key(None, "NMS drops a box that overlaps a better one by more; by default the model's own")
+    agnostic_nms: bool = key(False, "let boxes of different classes suppress each other")
+    max_det: Count = key(10_000, "most detections in one image")
+    classes: Annotated[list[str] | None, BeforeValidator(_items)] = key(None, "keep only these, by name or number")
+    batch: Count = key(1, "images that go through the network together")
+    runtime: Runtime = key("auto", "auto, pytorch, onnx or openvino")
+    half: bool | None = key(None, "16-bit arithmetic; by default on where the runtime and hardware gain by it")
+
+
+class Predict(Output, Inference):
+    """Find objects in images and video."""
+
+    source: Any = key(None, "an image, video, folder or glob")
+    vid_stride: Count = key(1, "use every Nth frame of a video")
+    save: bool = key(True, "write annotated images and video")
+    save_txt: bool = key(False, "write YOLO-OBB labels")
+    save_conf: bool = key(False, "add the score to those labels")
+    save_crop: bool = key(False, "write each object, turned level, as an image")
+    show: bool = key(False, "show the annotated frames in a window")
+    show_labels: bool = key(True, "draw each box's class and score")
+    line_width: Count | None = key(None, "outline width in pixels; by default it follows the image size")
+
+
+class Val(Output, Inference):
+    """Score a model, or saved predictions, with exact polygon IoU."""
+
+    data: File | None = key(None, "a dataset YAML; by default the one that the model's run was trained on")
+    split: Literal["train", "val", "test"] = key("val", "the split to score")
+    predictions: File | None = key(None, "score this folder of YOLO-OBB text, with scores, instead of a model")
+    conf: Share = key(0.01, "lowest score to keep; saved predictions are all kept unless it is given")
+    ap: ApForm | None = key(None, "all-points or 11-point; by default the dataset's own")
+    overlap: Overlap = key("exact", "exact polygon IoU, or probiou to match boxes as Ultralytics does")
+    save_txt: bool = key(False, "write the predictions as YOLO-OBB labels")
+    save_conf: bool = key(True, "add the score to those labels")
+    plots: bool = key(True, "draw curves, a confusion matrix and sample images")
+
+
+class Train(Output, Device, Model):
+    """Train a model. The `recipe` in its YAML replaces the defaults below, and your keys replace both."""
+
+    data: File | None = key(None, "a dataset YAML: a path or a bundled name")
+    pretrained: Annotated[bool | File, Field(union_mode="left_to_right")] = key(
+        True, "weights whose matching layers are loaded first; False starts from nothing"
+    )
+    resume: bool = key(False, "carry on the run that model= or project= and name= point to, or else the newest")
+    epochs: Count = key(100, "passes over the data")
+    time: float | None = key(None, "hours to train for, in place of epochs; the schedule fits it", gt=0)
+    patience: int = key(0, "stop after this many epochs with no better score; 0 never stops", ge=0)
+    batch: Count = key(16, "images or crops a step")
+    imgsz: ImageSize = key(640, "long side, or height,width, or native to train on crops without resampling")
+    zoom: Zoom = key(1.0, "with imgsz=native, rescale the images by this")
+    crop: int | None = key(
+        None, "with imgsz=native, the side of a crop; 0 takes whole images; by default it follows the labels", ge=0
+    )
+    background: Share = key(0.3, "share of crops taken anywhere, not near an object")
+    seed: int = key(0, "fixes the starting weights and the augmentation", ge=0, lt=2**63)
+    workers: int | None = key(None, "loader processes; by default none on a CPU, up to 8 for a GPU", ge=0)
+    cache: Annotated[bool | None, BeforeValidator(lambda value: value == "ram" or value)] = key(
+        None, "hold decoded images in memory; by default when they fit"
+    )
+    amp: bool = key(True, "mixed precision, where the hardware has it")
+    val: bool = key(True, "score the val split as training goes; False scores it only at the end")
+    plots: bool = key(True, "draw curves, a confusion matrix and sample batches")
+
+    optimizer: Annotated[Literal["SGD", "AdamW"], _spelled_as("SGD", "AdamW")] = key("SGD", "SGD or AdamW")
+    lr0: float = key(0.01, "learning rate after the warm-up", gt=0)
+    lrf: Share = key(0.01, "last learning rate, as a share of lr0")
+    cos_lr: bool = key(True, "cosine decay; False is linear")
+    momentum: float = key(0.9, "SGD's momentum, or AdamW's first beta", ge=0, lt=1)
+    weight_decay: Gain = key(0.0005, "on kernels and matrices only")
+    nbs: Count = key(64, "gradients are accumulated to this many images; fewer in a short run")
+    warmup_epochs: Gain = key(3.0, "length of the warm-up; at most a tenth of the run")
+    warmup_steps: int = key(1000, "its least length in steps, within the same limit", ge=0)
+    warmup_momentum: Share = key(0.8, "SGD's momentum at the first step")
+    warmup_bias_lr: Gain = key(0.1, "SGD's rate for biases at the first step")
+    box: Gain | None = key(None, "gain of the box loss; by default the head's own")
+    obj: Gain | None = key(None, "gain of the objectness loss; likewise")
+    cls: Gain | None = key(None, "gain of the class loss; likewise")
+    angle: Gain | None = key(None, "gain of the angle loss; likewise")
+
+    mosaic: Share = key(0.0, "chance of joining four images")
+    close_mosaic: int = key(0, "no mosaic or mixup in this many last epochs", ge=0)
+    mixup: Share = key(0.0, "chance of blending two samples")
+    rotate: Share = key(1.0, "chance of a turn")
+    degrees: float = key(180.0, "largest turn, either way", ge=0, le=180)
+    scale: float = key(0.25, "largest change of size, as a share", ge=0, lt=1)
+    translate: Share = key(0.1, "largest shift, as a share of the image")
+    fliplr: Share = key(0.5, "chance of a left-right flip")
+    flipud: Share = key(0.5, "chance of an up-down flip")
+    hsv_h: Share = key(0.015, "largest change of hue, as a share of the circle")
+    hsv_s: Share = key(0.7, "largest change of saturation, as a share")
+    hsv_v: Share = key(0.4, "largest change of brightness, as a share")
+
+
+class Export(Output, Model):
+    """Write a model as a file that runs without PyTorch."""
+
+    format: Literal["onnx"] = key("onnx", "the file format")
+    imgsz: ImageSize | None = key(None, "the input size that the file remembers; by default the model's own")
+
+
+class Info(Model):
+    """List a model's rows, shapes, parameters and GFLOPs."""
+
+    nc: Count | None = key(None, "number of classes, for a YAML")
+    imgsz: ImageSize = key(640, "the input size to count at")
+
+
+class Demo(Output):
+    """Render aerial scenes, train a small model on them, and annotate a rendered clip."""
+
+    time: float = key(1 / 60, "hours to train for", gt=0)
+
+
+MODES: dict[str, type[Schema]] = {
+    "train": Train,
+    "val": Val,
+    "predict": Predict,
+    "export": Export,
+    "info": Info,
+    "demo": Demo,
+}
+
+
+def given(settings: Schema) -> dict[str, Any]:
+    """The keys that were set, as opposed to left at their defaults."""
+    return {name: getattr(settings, name) for name in settings.model_fields_set}
+
+
+def result_folder(settings: Output, mode: str) -> Path:
+    """The folder that the settings ask for; `files.ResultFolder` makes a free one from it."""
+    return (settings.project or Path("runs", mode)) / (settings.name or "exp")
+
+
+# A model or dataset file may suggest settings, but never which code runs or which files are read and written.
+CALLERS_KEYS = {*Model.model_fields, *Output.model_fields, "data", "pretrained", "resume"}

@@ -1,0 +1,40 @@
+"""What reading a dataset mended, left out or could not read. Nothing is dropped without one of these."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from yolo_obb import console
+
+Kind = Literal["repaired", "skipped", "unreadable"]
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    cause: str
+    where: str  # a file, or file:line
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.cause}"
+
+
+class LabelError(Exception):
+    """A label file that cannot be read without guessing."""
+
+    def __init__(self, cause: str, line: int = 0) -> None:
+        super().__init__(cause)
+        self.cause, self.line = cause, line
+
+
+def place(file: str, line: int = 0) -> str:
+    return f"{file}:{line}" if line else file
+
+
+def report(findings: Iterable[Finding], examples: int = 3) -> None:
+    """A line for each cause, with its count and its first places."""
+    places = defaultdict(list)
+    for finding in findings:
+        places[finding.kind, finding.cause].append(finding.where)
+    for (kind, cause), where in places.items():
+        more = f" and {len(where) - examples} more" if len(where) > examples else ""
+        console.warn(f"{len(where)} {kind}: {cause}: {', '.join(where[:examples])}{more}")

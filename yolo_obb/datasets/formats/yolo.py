@@ -1,0 +1,82 @@
+"""YOLO-OBB text: `class x1 y1 ... x4 y4` as shares of the image's size, with a score last in predictions."""
+
+from pathlib import Path
+
+import numpy as np
+
+from yolo_obb.datasets.findings import LabelError, place
+from yolo_obb.datasets.formats.base import Label, Reader, numbers, rows
+from yolo_obb.errors import InputError
+from yolo_obb.geometry.rectangles import upright_corners
+from yolo_obb.structures import Boxes
+
+# A centre this far outside the image, in image sizes, can only be in pixels.
+_FURTHEST_SHARE = 2.0
+
+
+class YoloReader(Reader):
+    suffix = ".txt"
+
+    def read(self, index: int, height: int, width: int) -> list[Label]:
+        labels = []
+        for line, fields in rows(self.files[index]):
+            values = numbers(fields, line)
+            if len(values) == 5:
+                x, y, half_width, half_height = values[1], values[2], values[3] / 2, values[4] / 2
+                corners = upright_corners(x - half_width, y - half_height, x + half_width, y + half_height)
+                labels.append(Label(_class(values[0], line), corners, False, line, "upright row read as a level box"))
+            elif len(values) in (9, 10):
+                labels.append(Label(_class(values[0], line), values[1:9], False, line))
+            else:
+                raise LabelError(f"has {len(values)} columns; a row is `class x1 y1 x2 y2 x3 y3 x4 y4`", line)
+        in_pixels = [_is_in_pixels(label.corners) for label in labels]
+        if not any(in_pixels):
+            for label in labels:
+                x1, y1, x2, y2, x3, y3, x4, y4 = label.corners
+                label.corners[::2] = x1 * width, x2 * width, x3 * width, x4 * width
+                label.corners[1::2] = y1 * height, y2 * height, y3 * height, y4 * height
+            return labels
+        for label, is_in_pixels in zip(labels, in_pixels, strict=True):
+            if is_in_pixels and not all(in_pixels):
+                raise LabelError("is in pixels, but other rows are in shares of the image's size", label.line)
+            if label.repair:  # it could as well be left, top, right, bottom
+                raise LabelError("has five columns in pixels, which can be read in several ways", label.line)
+        return [label._replace(repair="pixel coordinates read as pixels") for label in labels]
+
+
+def _class(value: float, line: int) -> int:
+    if value < 0 or not value.is_integer():
+        raise LabelError(f"the first column must be a class number, not {value:g}", line)
+    return int(value)
+
+
+def _is_in_pixels(corners: list[float]) -> bool:
+    return max(corners) > _FURTHEST_SHARE and max(sum(corners[::2]), sum(corners[1::2])) / 4 > _FURTHEST_SHARE
+
+
+def read_predictions(path: str, height: int, width: int, class_count: int) -> Boxes:
+    """Any tool's saved detections. A mistake here would falsify a score, so it ends the run."""
+    table = []
+    try:
+        for line, fields in rows(path):
+            values = numbers(fields, line)
+            if len(values) != 10:
+                raise LabelError(f"has {len(values)} columns, not 10: save predictions with save_conf=True", line)
+            if _class(values[0], line) >= class_count:
+                raise LabelError(f"has class {values[0]:g}, but the dataset's go up to {class_count - 1}", line)
+            if _is_in_pixels(values[1:9]):
+                raise LabelError("is in pixels; divide x by the image's width and y by its height", line)
+            table.append(values)
+    except LabelError as error:
+        raise InputError(f"{place(path, error.line)}: {error.cause}") from None
+    columns = np.array(table).reshape(-1, 10)
+    return Boxes.of(columns[:, 1:9].reshape(-1, 4, 2) * (width, height), columns[:, 0], columns[:, 9])
+
+
+def write_labels(path: Path, boxes: Boxes, height: int, width: int, scores: bool = False) -> None:
+    """Corners outside the image stay there: clipping them would bend the box."""
+    columns = [boxes.classes[:, None], (boxes.corners / (width, height)).reshape(-1, 8)]
+    table = np.hstack([*columns, boxes.scores[:, None]] if scores else columns)
+    row = "%d" + " %.8g" * (table.shape[1] - 1) + "\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(row * len(table) % tuple(table.ravel().tolist()))

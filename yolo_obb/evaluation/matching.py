@@ -1,0 +1,85 @@
+"""Which detections are hits, by the rules of VOC2012."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_obb.config import Overlap
+from yolo_obb.geometry.overlap import overlaps
+from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.structures import Array, Boxes
+
+THRESHOLDS = np.linspace(0.5, 0.95, 10)
+HIT, FALSE_ALARM, UNJUDGED = 1, 0, -1
+
+
+class Pairs(NamedTuple):
+    """Detections and labels that overlap enough to match at some threshold."""
+
+    found: Array
+    label: Array
+    overlap: Array
+
+    def where(self, index: Array) -> "Pairs":
+        return Pairs(*(column[index] for column in self))
+
+    def best_for_each_detection(self) -> "Pairs":
+        """In the detections' order. Of equal overlaps, the first label wins."""
+        ranked = self.where(np.lexsort((self.label, -self.overlap, self.found)))
+        return ranked.where(np.unique(ranked.found, return_index=True)[1])
+
+
+def close_pairs(found: Boxes, labels: Boxes, measure: Overlap) -> Pairs:
+    touching = overlaps(found.corners, labels.corners)
+    pairs = Pairs(touching.first, touching.second, touching.iou)
+    if measure == "probiou":
+        pairs = pairs._replace(overlap=probiou(found.corners[pairs.found], labels.corners[pairs.label]))
+    return pairs.where(pairs.overlap >= THRESHOLDS[0])
+
+
+def judge(found: Boxes, labels: Boxes, pairs: Pairs) -> Array:
+    """A (detections, thresholds) table of verdicts. `found` is sorted by falling score.
+
+    A detection takes the label of its class that it overlaps most. It is a false alarm if a better one took that
+    label, and unjudged if the label is ignored.
+    """
+    best = pairs.where(found.classes[pairs.found] == labels.classes[pairs.label]).best_for_each_detection()
+    pair, threshold = np.nonzero(best.overlap[:, None] >= THRESHOLDS)
+    first = np.unique(best.label[pair] * len(THRESHOLDS) + threshold, return_index=True)[1]
+    ignored = labels.ignored[best.label[pair]]
+    verdicts = np.full((len(found), len(THRESHOLDS)), FALSE_ALARM, np.int8)
+    verdicts[best.found[pair[first]], threshold[first]] = HIT
+    verdicts[best.found[pair[ignored]], threshold[ignored]] = UNJUDGED
+    return verdicts
+
+
+def confusions(found: Boxes, labels: Boxes, pairs: Pairs, shown: Array, background: int) -> tuple[Array, Array]:
+    """The predicted and the true class of each `shown` detection and each missed label, matched across classes."""
+    best = pairs.where(shown[pairs.found]).best_for_each_detection()
+    counted = shown.copy()
+    counted[best.found[labels.ignored[best.label]]] = False
+    taken = best.where(np.unique(best.label, return_index=True)[1])
+    truth = np.full(len(found), background)
+    truth[taken.found] = labels.classes[taken.label]
+    missed = ~labels.ignored
+    missed[taken.label] = False
+    return (
+        np.concatenate([found.classes[counted], np.full(missed.sum(), background)]),
+        np.concatenate([truth[counted], labels.classes[missed]]),
+    )
+
+
+def probiou(first: Array, second: Array) -> Array:
+    """One minus the Hellinger distance between paired boxes, taken as Gaussians. It cannot see a square's angle."""
+    (centre_a, spread_a), (centre_b, spread_b) = _gaussians(first), _gaussians(second)
+    spread, offset = (spread_a + spread_b) / 2, (centre_a - centre_b)[..., None]
+    apart = (offset * np.linalg.solve(spread, offset)).sum((1, 2)) / 8
+    unlike = np.log(np.linalg.det(spread) / np.sqrt(np.linalg.det(spread_a) * np.linalg.det(spread_b))) / 2
+    return 1 - np.sqrt((1 - np.exp(-apart - unlike)).clip(0))
+
+
+def _gaussians(corners: Array) -> tuple[Array, Array]:
+    rectangles = to_rectangles(corners)
+    cos, sin = np.cos(np.radians(rectangles[:, 4])), np.sin(np.radians(rectangles[:, 4]))
+    axes = np.stack([cos, -sin, sin, cos], 1).reshape(-1, 2, 2) * rectangles[:, None, 2:4]
+    return rectangles[:, :2], axes @ axes.transpose(0, 2, 1) / 12

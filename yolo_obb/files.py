@@ -1,0 +1,105 @@
+"""Reading and writing files without losing anything."""
+
+import itertools
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+
+from yolo_obb.errors import InputError, first_line
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes `path`'s place only once it is whole, so a kill or a full disk keeps the old one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(path: Path, content: bytes | str) -> None:
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def write_json(path: Path, content: object) -> None:
+    write(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_yaml(path: Path, content: object) -> None:
+    write(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+
+def read_text(path: str | Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            return file.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
+    """A YAML file's top-level mapping. `as_text` leaves every value a string, so a class called `no` keeps its name."""
+    try:
+        content = yaml.load(path.read_bytes(), yaml.BaseLoader if as_text else yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: not valid YAML: {error.problem}") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: is not UTF-8 text ({first_line(error)}). Save it as UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: expected `key: value` lines at the top level")
+    return content
+
+
+@dataclass
+class ResultFolder:
+    """Made at its first use, so that a call that fails early leaves nothing behind."""
+
+    wanted: Path
+    exist_ok: bool = False
+
+    @cached_property
+    def path(self) -> Path:
+        """`wanted`, or the first of `wanted2`, `wanted3`... that is free. Runs that start together get one each."""
+        if self.exist_ok:
+            self.wanted.mkdir(parents=True, exist_ok=True)
+            return self.wanted
+        self.wanted.parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            folder = Path(f"{self.wanted}{number if number > 1 else ''}")
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+        return folder
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("YOLO_OBB_CACHE") or user_cache_path("yolo-obb", appauthor=False))
+
+
+def table_text(text: str) -> str:
+    """`text` as a CSV cell that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,1 @@
+"""Boxes as four corners: conversion, exact overlap, NMS and affine maps."""

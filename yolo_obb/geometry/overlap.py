@@ -1,0 +1,215 @@
+"""The one overlap kernel: exact areas of convex quadrilaterals, for NMS, tile merging and scoring.
+
+A quadrilateral stands for the convex hull of its corners, so their order does not matter. A grid finds the pairs
+that can touch, which keeps time and memory in step with the number of boxes. The compiled functions share one file
+because Numba's cache does not notice a change to a callee in another.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from yolo_obb.structures import Array, Boxes
+
+
+class Overlaps(NamedTuple):
+    """The pairs of two sets of boxes that share some area."""
+
+    first: Array
+    second: Array
+    shared: Array
+    iou: Array
+
+
+def overlaps(first: Array, second: Array) -> Overlaps:
+    """Every overlapping pair between (N, 4, 2) and (M, 4, 2) corners."""
+    pairs = _overlapping_pairs(_plain(first), _plain(second))
+    return Overlaps(pairs[:, 0].astype(np.int64), pairs[:, 1].astype(np.int64), pairs[:, 2], pairs[:, 3])
+
+
+def areas(corners: Array) -> Array:
+    return _prepare(_plain(corners))[2]
+
+
+def nms(boxes: Boxes, threshold: float, across_classes: bool = False) -> Boxes:
+    """Greedy suppression: the boxes that no better kept box overlaps by more than `threshold`, best first."""
+    ranked = boxes[np.argsort(-boxes.scores, kind="stable")]
+    groups = np.zeros(len(ranked), np.int64) if across_classes else ranked.classes
+    return ranked[_greedy(_plain(ranked.corners), groups, float(threshold))]
+
+
+def _plain(corners: Array) -> Array:
+    # One array type, so that each kernel is compiled once.
+    return np.require(corners, np.float64, ["C", "W"])
+
+
+@njit(cache=True, nogil=True)
+def _prepare(corners: Array) -> tuple[Array, Array, Array]:
+    """Convex outlines with one winding (a triangle repeats a corner), upright bounds, and areas."""
+    outlines, bounds, sizes = np.empty_like(corners), np.empty((len(corners), 4)), np.zeros(len(corners))
+    for n in range(len(corners)):
+        quad = corners[n]
+        # The hull is the largest of the three four-corner rings and the four triangles. Each has half the
+        # cross product of its diagonals as its area.
+        best, largest = (0, 1, 2, 3), 0.0
+        for ring in ((0, 1, 2, 3), (0, 1, 3, 2), (0, 2, 1, 3), (0, 1, 2, 2), (0, 1, 3, 3), (0, 2, 3, 3), (1, 2, 3, 3)):
+            a, b, c, d = ring
+            doubled = (quad[c, 0] - quad[a, 0]) * (quad[d, 1] - quad[b, 1]) - (quad[c, 1] - quad[a, 1]) * (
+                quad[d, 0] - quad[b, 0]
+            )
+            if abs(doubled) > largest:
+                best, largest = (ring if doubled > 0 else (d, c, b, a)), abs(doubled)
+        sizes[n] = largest / 2
+        for axis in range(2):
+            for k in range(4):
+                outlines[n, k, axis] = quad[best[k], axis]
+            bounds[n, axis] = min(quad[0, axis], quad[1, axis], quad[2, axis], quad[3, axis])
+            bounds[n, axis + 2] = max(quad[0, axis], quad[1, axis], quad[2, axis], quad[3, axis])
+    return outlines, bounds, sizes
+
+
+@njit(cache=True, nogil=True)
+def _shared_area(first: Array, second: Array, scratch: Array) -> float:
+    """Clip one outline by each edge of the other (Sutherland-Hodgman)."""
+    x0, y0 = first[0, 0], first[0, 1]  # a local origin keeps map coordinates exact
+    for k in range(4):
+        scratch[0, k, 0], scratch[0, k, 1] = first[k, 0] - x0, first[k, 1] - y0
+    count = 4
+    for edge in range(4):
+        old, new = edge % 2, 1 - edge % 2
+        ax, ay = second[edge, 0] - x0, second[edge, 1] - y0
+        ex, ey = second[(edge + 1) % 4, 0] - second[edge, 0], second[(edge + 1) % 4, 1] - second[edge, 1]
+        px, py = scratch[old, count - 1, 0], scratch[old, count - 1, 1]
+        before = ex * (py - ay) - ey * (px - ax)
+        kept = 0
+        for k in range(count):
+            x, y = scratch[old, k, 0], scratch[old, k, 1]
+            side = ex * (y - ay) - ey * (x - ax)
+            if (side >= 0) != (before >= 0):
+                share = before / (before - side)
+                scratch[new, kept, 0], scratch[new, kept, 1] = px + share * (x - px), py + share * (y - py)
+                kept += 1
+            if side >= 0:
+                scratch[new, kept, 0], scratch[new, kept, 1] = x, y
+                kept += 1
+            px, py, before = x, y, side
+        count = kept
+        if count < 3:
+            return 0.0
+    doubled = 0.0
+    for k in range(count):
+        following = (k + 1) % count
+        doubled += scratch[0, k, 0] * scratch[0, following, 1] - scratch[0, k, 1] * scratch[0, following, 0]
+    return max(doubled / 2, 0.0)
+
+
+@njit(cache=True, nogil=True)
+def _scratch() -> Array:
+    # Rounding along collinear edges can add half as many points again at each of the four cuts.
+    return np.empty((2, 24, 2))
+
+
+@njit(cache=True, nogil=True)
+def _shared_bound(first: Array, i: int, second: Array, j: int) -> float:
+    """The area that two upright bounds share: no less than their boxes do."""
+    width = min(first[i, 2], second[j, 2]) - max(first[i, 0], second[j, 0])
+    height = min(first[i, 3], second[j, 3]) - max(first[i, 1], second[j, 1])
+    return width * height if width > 0 and height > 0 else 0.0
+
+
+@njit(cache=True, nogil=True)
+def _cells(bounds: Array, i: int, grid: tuple[float, float, float, int, int]) -> tuple[int, int, int, int]:
+    left, top, side, columns, rows = grid
+    return (
+        int(min(max((bounds[i, 0] - left) / side, 0), columns - 1)),
+        int(min(max((bounds[i, 1] - top) / side, 0), rows - 1)),
+        int(min(max((bounds[i, 2] - left) / side, 0), columns - 1)) + 1,
+        int(min(max((bounds[i, 3] - top) / side, 0), rows - 1)) + 1,
+    )
+
+
+@njit(cache=True, nogil=True)
+def _index(bounds: Array, sizes: Array) -> tuple[tuple[float, float, float, int, int], Array, Array, Array]:
+    """A grid, and for each cell a linked list of the boxes that reach into it: (grid, first, following, members)."""
+    # Flat and non-finite boxes overlap nothing, and stay out.
+    usable = np.array([i for i in range(len(bounds)) if 0 < sizes[i] < np.inf and np.isfinite(bounds[i].sum())])
+    left, top, right, bottom, squares = np.inf, np.inf, -np.inf, -np.inf, 0.0
+    for i in usable:
+        left, top = min(left, bounds[i, 0]), min(top, bounds[i, 1])
+        right, bottom = max(right, bounds[i, 2]), max(bottom, bounds[i, 3])
+        squares += max(bounds[i, 2] - bounds[i, 0], bounds[i, 3] - bounds[i, 1]) ** 2
+    grid = (0.0, 0.0, 1.0, 1, 1)
+    if len(usable):
+        # Cells of the boxes' RMS size give each box a few entries; the other terms bound the number of cells.
+        width, height, count = right - left, bottom - top, len(usable)
+        side = max(math.sqrt(squares / count), math.sqrt(width * height / (4 * count)), (width + height) / (4 * count))
+        grid = (left, top, side, int(width / side) + 1, int(height / side) + 1)
+    entries = 0
+    for i in usable:
+        x0, y0, x1, y1 = _cells(bounds, i, grid)
+        entries += (x1 - x0) * (y1 - y0)
+    first = np.full(grid[3] * grid[4], -1)
+    following, members = np.empty(entries, np.int64), np.empty(entries, np.int64)
+    for i in usable:
+        x0, y0, x1, y1 = _cells(bounds, i, grid)
+        for y in range(y0, y1):
+            for cell in range(y * grid[3] + x0, y * grid[3] + x1):
+                entries -= 1
+                members[entries], following[entries], first[cell] = i, first[cell], entries
+    return grid, first, following, members
+
+
+@njit(cache=True, nogil=True)
+def _neighbours(bounds: Array, i: int, index: tuple, last_asker: Array, found: Array) -> int:
+    """Write the indexed boxes that share a cell with box `i` into `found`, each once, and return their number."""
+    grid, first, following, members = index
+    if not np.isfinite(bounds[i].sum()):
+        return 0
+    x0, y0, x1, y1 = _cells(bounds, i, grid)
+    count = 0
+    for y in range(y0, y1):
+        for cell in range(y * grid[3] + x0, y * grid[3] + x1):
+            entry = first[cell]
+            while entry >= 0:
+                if last_asker[members[entry]] != i:
+                    last_asker[members[entry]] = i
+                    found[count] = members[entry]
+                    count += 1
+                entry = following[entry]
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _overlapping_pairs(first: Array, second: Array) -> Array:
+    first, first_bounds, first_sizes = _prepare(first)
+    second, second_bounds, second_sizes = _prepare(second)
+    index, scratch = _index(second_bounds, second_sizes), _scratch()
+    last_asker, found = np.full(len(second), -1), np.empty(len(second), np.int64)
+    pairs = []
+    for i in range(len(first)):
+        for j in found[: _neighbours(first_bounds, i, index, last_asker, found)]:
+            if _shared_bound(first_bounds, i, second_bounds, j) > 0:
+                shared = min(_shared_area(first[i], second[j], scratch), first_sizes[i], second_sizes[j])
+                if shared > 0:
+                    pairs.append((float(i), float(j), shared, shared / (first_sizes[i] + second_sizes[j] - shared)))
+    return np.array(pairs).reshape(-1, 4) if pairs else np.empty((0, 4))
+
+
+@njit(cache=True, nogil=True)
+def _greedy(ranked: Array, groups: Array, threshold: float) -> Array:
+    outlines, bounds, sizes = _prepare(ranked)
+    index, scratch = _index(bounds, sizes), _scratch()
+    last_asker, found = np.full(len(ranked), -1), np.empty(len(ranked), np.int64)
+    keep = np.ones(len(ranked), np.bool_)
+    for i in range(len(ranked)):
+        if not keep[i]:
+            continue
+        for j in found[: _neighbours(bounds, i, index, last_asker, found)]:
+            if j > i and keep[j] and groups[j] == groups[i]:
+                # IoU passes the threshold exactly when the shared area passes this.
+                needed = (sizes[i] + sizes[j]) * threshold / (1 + threshold)
+                if min(_shared_bound(bounds, i, bounds, j), sizes[i], sizes[j]) > needed:
+                    keep[j] = _shared_area(outlines[i], outlines[j], scratch) <= needed
+    return keep

@@ -1,0 +1,86 @@
+"""Between four corners and (cx, cy, length, width, angle).
+
+The angle is in degrees, in [-90, 90), from +x to the long edge, clockwise on screen:
+
+    +--------> x
+    |  `.  ) angle
+    |    `.
+    v y    long edge
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike
+
+from yolo_obb.structures import Array
+
+
+def to_corners(rectangles: ArrayLike) -> Array:
+    """(N, 5) rectangles to (N, 4, 2) corners, clockwise on screen. The first edge runs along the angle."""
+    x, y, length, width, degrees = np.asarray(rectangles, np.float64).reshape(-1, 5).T
+    cos, sin = np.cos(np.radians(degrees)) / 2, np.sin(np.radians(degrees)) / 2
+    along, across = np.stack([length * cos, length * sin], -1), np.stack([-width * sin, width * cos], -1)
+    return np.stack([x, y], -1)[:, None] + np.stack(
+        [-along - across, along - across, along + across, across - along], 1
+    )
+
+
+def to_rectangles(polygons: ArrayLike) -> Array:
+    """(N, points, 2) polygons, in any point order, to their (N, 5) minimum-area rectangles."""
+    return _minimum_area_rectangles(np.array(polygons, np.float64, order="C"))
+
+
+def upright_hulls(corners: Array) -> Array:
+    """(N, 4, 2) corners to (N, 4) left, top, right, bottom."""
+    return np.concatenate([corners.min(1), corners.max(1)], 1)
+
+
+def upright_corners(left: float, top: float, right: float, bottom: float) -> list[float]:
+    """The eight coordinates of an upright box."""
+    return [left, top, right, top, right, bottom, left, bottom]
+
+
+def mean_angle(degrees: ArrayLike) -> float:
+    """The mean direction of boxes, which repeat every 180 degrees: 89 and -89 give -90."""
+    doubled = np.radians(degrees) * 2
+    return _wrapped(math.degrees(math.atan2(np.sin(doubled).sum(), np.cos(doubled).sum())) / 2)
+
+
+@njit(cache=True, nogil=True)
+def _wrapped(degrees: float) -> float:
+    wrapped = (degrees + 90) % 180 - 90
+    # Rounding must not send an upright box to the far end of the range.
+    return -90.0 if wrapped > 90 - 1e-6 else wrapped
+
+
+@njit(cache=True, nogil=True)
+def _minimum_area_rectangles(polygons: Array) -> Array:
+    rectangles = np.zeros((len(polygons), 5))
+    for n in range(len(polygons)):
+        points = polygons[n]
+        x0, y0 = points[0, 0], points[0, 1]
+        rectangles[n, 0], rectangles[n, 1] = x0, y0
+        least = np.inf
+        # The best rectangle lies along an edge of the convex hull, so along some pair of points.
+        for i in range(len(points)):
+            for j in range(i + 1, len(points)):
+                dx, dy = points[j, 0] - points[i, 0], points[j, 1] - points[i, 1]
+                norm = math.sqrt(dx * dx + dy * dy)
+                if norm == 0:
+                    continue
+                cos, sin = dx / norm, dy / norm
+                low_u = high_u = low_v = high_v = 0.0
+                for k in range(1, len(points)):
+                    x, y = points[k, 0] - x0, points[k, 1] - y0
+                    u, v = x * cos + y * sin, y * cos - x * sin
+                    low_u, high_u, low_v, high_v = min(low_u, u), max(high_u, u), min(low_v, v), max(high_v, v)
+                along, across = high_u - low_u, high_v - low_v
+                if along * across < least * (1 - 1e-9):
+                    least = along * across
+                    u, v = (low_u + high_u) / 2, (low_v + high_v) / 2
+                    rectangles[n, 0], rectangles[n, 1] = x0 + u * cos - v * sin, y0 + u * sin + v * cos
+                    rectangles[n, 2], rectangles[n, 3] = max(along, across), min(along, across)
+                    rectangles[n, 4] = _wrapped(math.degrees(math.atan2(sin, cos)) + (90 if across > along else 0))
+    return rectangles

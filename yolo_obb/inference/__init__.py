@@ -1,0 +1,1 @@
+"""The one pipeline from frames to results, for val, predict and training."""

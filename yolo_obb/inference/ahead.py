@@ -1,0 +1,44 @@
+"""Overlaps the stages of a pipeline."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+
+def ahead(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, None]:
+    """Produce `items` in a thread, at most `depth` ahead of the consumer. Order is kept, and errors are passed on."""
+    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
+    stopping = threading.Event()
+
+    def produce() -> None:
+        ending = None
+        try:
+            iterator = iter(items)
+            for item in iterator:
+                ready.put((True, item))
+                if stopping.is_set():
+                    if isinstance(iterator, Generator):
+                        iterator.close()
+                    return
+        except BaseException as error:
+            ending = error
+        ready.put((False, ending))
+
+    thread = threading.Thread(target=produce, daemon=True)
+    thread.start()
+    try:
+        while (message := ready.get())[0]:
+            yield message[1]
+        if message[1] is not None:
+            raise message[1]
+    finally:
+        stopping.set()
+        # An empty queue has room for the producer's last item and its ending.
+        with suppress(queue.Empty):
+            while True:
+                ready.get_nowait()
+        thread.join()

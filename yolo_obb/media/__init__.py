@@ -1,0 +1,1 @@
+"""Images and video: reading, drawing and writing."""

@@ -1,0 +1,86 @@
+"""Boxes on images, crops of boxes, and sheets of images."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import cv2
+import numpy as np
+
+from yolo_obb.geometry import affine
+from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.media.images import resized
+from yolo_obb.structures import Array, Boxes
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_SUBPIXEL_BITS = 3
+_IGNORED_COLOUR = (160, 160, 160)
+
+
+@cache
+def class_colour(index: int) -> tuple[int, int, int]:
+    """Bright BGR colours; golden-ratio steps of hue keep neighbours apart."""
+    red, green, blue = colorsys.hsv_to_rgb((0.33 + index * 0.618) % 1, 0.7, 1)
+    return round(blue * 255), round(green * 255), round(red * 255)
+
+
+def draw_boxes(
+    image: Array, boxes: Boxes, names: Sequence[str] | None, scores: bool = True, line_width: int | None = None
+) -> Array:
+    """A copy of `image` with outlines, and with captions if there are `names`. Ignored labels are grey."""
+    canvas = image.copy()
+    height, width = canvas.shape[:2]
+    line_width = line_width or max(round(max(height, width) / 1000), 1)
+    outlines = ((boxes.corners - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
+    for index in np.unique(boxes.classes).tolist():
+        group = outlines[(boxes.classes == index) & ~boxes.ignored]
+        cv2.polylines(canvas, group, True, class_colour(index), line_width, cv2.LINE_AA, _SUBPIXEL_BITS)
+    cv2.polylines(canvas, outlines[boxes.ignored], True, _IGNORED_COLOUR, line_width, cv2.LINE_AA, _SUBPIXEL_BITS)
+    if names is not None:
+        shown = boxes[~boxes.ignored][::-1]  # the best is drawn last, on top
+        anchors = shown.corners.min(1).astype(int).tolist()
+        for (x, y), index, score in zip(anchors, shown.classes.tolist(), shown.scores.tolist(), strict=True):
+            caption = _caption(f"{names[index]} {score:.2f}" if scores else names[index], index, line_width)
+            caption = caption[:height, :width]
+            left = min(max(x, 0), width - caption.shape[1])
+            top = min(max(y - caption.shape[0], 0), height - caption.shape[0])
+            canvas[top : top + caption.shape[0], left : left + caption.shape[1]] = caption
+    return canvas
+
+
+@cache
+def _caption(text: str, class_index: int, line_width: int) -> Array:
+    """Text is slow to draw, and a class has only 101 captions."""
+    scale = 0.2 + 0.15 * line_width
+    (width, height), descent = cv2.getTextSize(text, _FONT, scale, 1)
+    patch = np.full((height + descent + 1, width + 2, 3), class_colour(class_index), np.uint8)
+    cv2.putText(patch, text, (1, height), _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    return patch
+
+
+def cut_out(image: Array, corners: Array) -> Array:
+    """The pixels of one (4, 2) box, turned so that its long edge is level. What lies outside the image is black."""
+    x, y, length, width, degrees = to_rectangles(corners[None])[0]
+    crop = np.zeros((max(round(width), 1), max(round(length), 1), 3), np.uint8)
+    affine.paint(affine.shift(length / 2, width / 2) @ affine.turn(-degrees) @ affine.shift(-x, -y), image, crop)
+    return crop
+
+
+def sheet(panels: Sequence[tuple[Array, Boxes]], names: Sequence[str], scores: bool = False, side: int = 1920) -> Array:
+    """Images with their boxes, in a grid at most `side` wide."""
+    columns = math.ceil(math.sqrt(len(panels)))
+    cell = min(side // columns, 2 * max(max(image.shape[:2]) for image, _ in panels))
+    drawn = []
+    for image, boxes in panels:
+        factor = (cell - 4) / max(image.shape[:2])
+        small = resized(image, max(round(image.shape[0] * factor), 1), max(round(image.shape[1] * factor), 1))
+        # In a crowd, captions would hide the objects.
+        captions = names if len(boxes) <= 40 else None
+        drawn.append(draw_boxes(small, boxes.replace(corners=boxes.corners * factor), captions, scores))
+    row_height = max(image.shape[0] for image in drawn) + 4
+    grid = np.full((row_height * math.ceil(len(drawn) / columns), cell * columns, 3), 255, np.uint8)
+    for position, image in enumerate(drawn):
+        top, left = position // columns * row_height + 2, position % columns * cell + 2
+        grid[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return grid

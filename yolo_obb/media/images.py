@@ -1,0 +1,88 @@
+"""Any still image as (height, width, 3) uint8 BGR, upright, the same way in training and in use."""
+
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+
+from yolo_obb.errors import InputError
+from yolo_obb.structures import Array
+
+IMAGE_SUFFIXES = frozenset({".bmp", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+_UNREADABLE = "is not a readable image: it is damaged, cut off, or in another format"
+_ORIENTATION_TAG, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
+
+
+def read_image(path: str | Path) -> Array:
+    try:
+        encoded = np.fromfile(path, np.uint8)
+        image = cv2.imdecode(encoded, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except cv2.error as error:
+        raise InputError(f"{path}: {_UNREADABLE}") from error
+    if image is None:
+        raise InputError(f"{path}: {_UNREADABLE}")
+    return _eight_bit(image)
+
+
+def image_size(path: str) -> tuple[int, int]:
+    """The height and width that `read_image` gives. A whole JPEG or PNG file is not decoded to find them."""
+    try:
+        with open(path, "rb") as file, PIL.Image.open(file, formats=("JPEG", "PNG")) as image:
+            width, height = image.size
+            if "exif" in image.info and image.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS:
+                width, height = height, width
+            file.seek(-8, os.SEEK_END)
+            if file.read().endswith((b"\xff\xd9", b"IEND\xaeB`\x82")):
+                return height, width
+    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError):
+        pass  # the decoder has the last word
+    height, width = read_image(path).shape[:2]
+    return height, width
+
+
+def from_memory(image: Array | PIL.Image.Image) -> Array:
+    """A PIL image, or an array that is grey, BGR or BGRA."""
+    if isinstance(image, PIL.Image.Image):
+        upright = PIL.ImageOps.exif_transpose(image)
+        is_deep = upright.mode.startswith(("I", "F"))
+        image = np.asarray(upright) if is_deep else np.asarray(upright.convert("RGB"))[..., ::-1]
+    pixels = image[..., None] if image.ndim == 2 else image
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size or pixels.dtype.kind not in "uif":
+        raise InputError(
+            f"source: expected (height, width) or (height, width, 3) pixels, not {image.dtype} {image.shape}"
+        )
+    pixels = pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[..., :3]
+    return _eight_bit(np.ascontiguousarray(pixels))
+
+
+def _eight_bit(image: Array) -> Array:
+    """Spread a deep image's own range over 0 to 255: thermal cameras use a sliver of their 16 bits."""
+    if image.dtype == np.uint8:
+        return image
+    values = image.astype(np.float32)
+    finite = np.isfinite(values)
+    values[~finite] = values[finite].min() if finite.any() else 0
+    # A median removes dead and hot pixels from the range, but unlike a percentile keeps one small warm vehicle in it.
+    smooth = cv2.medianBlur(values, 3)
+    low, high = (smooth.min(), smooth.max()) if smooth.max() > smooth.min() else (values.min(), values.max())
+    return ((values - low) * (255 / (high - low) if high > low else 0)).clip(0, 255).round().astype(np.uint8)
+
+
+def resized(image: Array, height: int, width: int) -> Array:
+    # Halving first keeps a large reduction from aliasing, at a fraction of the cost of INTER_AREA at any ratio.
+    while image.shape[0] > 2 * height and image.shape[1] > 2 * width:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))
+
+
+def write_image(path: Path, image: Array) -> None:
+    is_encoded, encoded = cv2.imencode(path.suffix, image)
+    if not is_encoded:
+        raise InputError(f"{path}: an image of {image.shape[1]}x{image.shape[0]} cannot be written in this format")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encoded)

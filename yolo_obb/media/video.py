@@ -1,0 +1,122 @@
+"""Video in and out, with the source's own timestamps. PyAV is imported only when a video is met."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from yolo_obb.errors import InputError
+from yolo_obb.media.frames import Timing
+from yolo_obb.structures import Array
+
+VIDEO_SUFFIXES = frozenset(
+    {".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"}
+)  # fmt: skip
+_USUAL_RATE = 25
+_BT601, _BT709, _LIMITED_RANGE = 6, 1, 1  # FFmpeg's numbers
+
+
+def read_video(path: str, stride: int = 1) -> Iterator[tuple[int, Timing, Array]]:
+    """Every `stride`th frame as (index, timing, BGR pixels), turned as a player shows it.
+
+    A damaged file yields the frames that it can, and then raises.
+    """
+    import av
+
+    index = -1
+    try:
+        # The prefix keeps a name with a colon from being read as a protocol.
+        with av.open(f"file:{path}") as container:
+            if not container.streams.video:
+                raise InputError(f"{path}: holds no video")
+            stream = container.streams.video[0]
+            stream.thread_type = "AUTO"
+            rate = stream.guessed_rate or stream.average_rate or Fraction(_USUAL_RATE)
+            tick = stream.time_base or 1 / rate
+            usual = max(round(1 / rate / tick), 1)
+            origin, start, damage = None, -usual, list[str]()
+            for index, frame in enumerate(_decoded(container, stream, damage)):
+                if origin is None:
+                    origin = frame.pts or 0
+                has_usable_time = frame.pts is not None and frame.pts - origin > start
+                start = frame.pts - origin if has_usable_time else start + usual
+                if index % stride == 0:
+                    pixels = np.rot90(frame.to_ndarray(format="bgr24"), round(frame.rotation / 90))
+                    yield index, Timing(start, usual * stride, Fraction(tick)), np.ascontiguousarray(pixels)
+    except av.FFmpegError as error:
+        is_mp4 = Path(path).suffix.lower() in (".mp4", ".mov", ".m4v") and isinstance(error, av.InvalidDataError)
+        cause = "its index is missing, as when a recording is cut off" if is_mp4 and index < 0 else error.strerror
+        raise InputError(f"{path}: is not a readable video: {cause}") from error
+    if damage or index < 0:
+        raise InputError(f"{path}: is damaged or cut off; {index + 1} frames were read")
+
+
+def _decoded(container: Any, stream: Any, damage: list[str]) -> Iterator[Any]:
+    import av
+
+    for packet in container.demux(stream):
+        if packet.is_corrupt:
+            damage.append("a packet is incomplete")
+            continue
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError as error:
+            damage.append(str(error))
+
+
+def frame_count(path: str) -> int:
+    """The number of frames that the file claims, or 0. For progress bars only."""
+    import av
+
+    try:
+        with av.open(f"file:{path}") as container:
+            return container.streams.video[0].frames
+    except (av.FFmpegError, IndexError):
+        return 0
+
+
+class VideoWriter:
+    """H.264 in MP4, as browsers play it. Each frame keeps its time."""
+
+    def __init__(self, path: Path, height: int, width: int, timing: Timing) -> None:
+        import av
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._container = av.open(f"file:{path}", "w", format="mp4", options={"movflags": "+faststart"})
+        # No B-frames: they make a file's length wrong when its frames are unevenly spaced.
+        options = {"preset": "ultrafast", "crf": "21", "bf": "0"}
+        self._stream: Any = self._container.add_stream("libx264", 1 / (timing.duration * timing.tick), options)
+        self._stream.pix_fmt = "yuv420p"
+        self._stream.height, self._stream.width = height + height % 2, width + width % 2
+        codec = self._stream.codec_context
+        self._stream.time_base = codec.time_base = timing.tick
+        # OpenCV converts with BT.601; untagged, a player would take an HD file for BT.709.
+        codec.colorspace, codec.color_range = _BT601, _LIMITED_RANGE
+        codec.color_primaries = codec.color_trc = _BT709
+        self._size, self._duration = (height, width), timing.duration
+
+    def write(self, image: Array, timing: Timing) -> None:
+        import av
+
+        height, width = self._size
+        if image.shape[:2] != self._size:  # a stream may change size midway
+            image = cv2.resize(image, (width, height))
+        if height % 2 or width % 2:
+            image = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        frame = av.VideoFrame.from_ndarray(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), format="yuv420p")
+        frame.pts, frame.time_base = timing.start, timing.tick
+        self._encode(frame)
+
+    def close(self) -> None:
+        try:
+            self._encode(None)
+        finally:
+            self._container.close()
+
+    def _encode(self, frame: Any) -> None:
+        for packet in self._stream.encode(frame):
+            packet.duration = self._duration  # only the last one counts: it sets where the video ends
+            self._container.mux(packet)

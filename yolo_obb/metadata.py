@@ -1,0 +1,49 @@
+"""What travels with a model, in weights and in exported files."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field
+
+from yolo_obb.config import Count, ImageSize, Schema, Share, Zoom
+from yolo_obb.errors import InputError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "yolo_obb"
+
+
+class InferenceDefaults(Schema):
+    """The `inference` section of a model YAML: what differs between models outside the network."""
+
+    iou: Share = 0.5
+    padding: int = Field(114, ge=0, le=255)  # the grey that fills the input round an image
+    multi_label: bool = False  # in `val`, a box counts for every class over the threshold, not only its best
+
+
+class Metadata(Schema):
+    format_version: int = FORMAT_VERSION
+    architecture: dict[str, Any]  # the model YAML, with `base` and scales resolved
+    custom_blocks: list[str] = []  # those that come from the user's plugins
+    names: list[str] = Field(min_length=1)
+    stride: Count  # the input's sides are multiples of this
+    imgsz: ImageSize = 640
+    zoom: Zoom = 1.0
+    inference: InferenceDefaults = InferenceDefaults()
+    trained_on: str = ""  # the fingerprints of the training images, separated by spaces
+
+    @classmethod
+    def from_json(cls, text: str | None, path: Path) -> Self:
+        if text is None:
+            raise InputError(f"{path}: was not written by yolo-obb: it holds no model description")
+        try:
+            content = json.loads(text)
+            newer = content["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path}: its model description is damaged") from error
+        if newer:
+            raise InputError(
+                f"{path}: has format version {content['format_version']}, and this yolo-obb reads up to "
+                f"{FORMAT_VERSION}. Upgrade yolo-obb."
+            )
+        return cls.parse(content, path)

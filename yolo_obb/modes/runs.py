@@ -1,0 +1,33 @@
+"""Finding earlier training runs."""
+
+from pathlib import Path
+
+from yolo_obb.errors import InputError
+from yolo_obb.files import read_yaml
+
+
+def newest_run(project: Path | None = None) -> Path:
+    """The training run that saved weights last, in `project` or under `runs`."""
+    roots = [project, Path("runs")] if project else [Path("runs")]
+    for root in roots:
+        saved = [path for depth in ("*", "*/*") for path in root.glob(f"{depth}/weights/last.safetensors")]
+        if saved:
+            return max(saved, key=lambda path: path.stat().st_mtime_ns).parents[1]
+    raise InputError(f"model= is missing, and there is no training run under {' or '.join(map(str, roots))}")
+
+
+def best_weights(run: Path) -> Path:
+    """A run has no best weights until it has been scored."""
+    best = run / "weights" / "best.safetensors"
+    return best if best.is_file() else best.with_name("last.safetensors")
+
+
+def data_of(weights: Path) -> Path:
+    """The dataset of the run whose `weights` folder holds the file."""
+    settings = weights.absolute().parent.parent / "args.yaml"
+    data = (
+        read_yaml(settings).get("data") if settings.is_file() and weights.absolute().parent.name == "weights" else None
+    )
+    if not isinstance(data, str):
+        raise InputError(f"data= is missing, and {weights} is not in a training run's folder, which would name it")
+    return Path(data)

@@ -1,0 +1,80 @@
+from dataclasses import replace
+from typing import Any
+
+from yolo_obb import config, console, files
+from yolo_obb.datasets import findings
+from yolo_obb.datasets.description import read_dataset
+from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.split import Split
+from yolo_obb.errors import InputError
+from yolo_obb.evaluation.metrics import Metrics
+from yolo_obb.evaluation.scoring import detect, pair_classes, saved_detections, score
+from yolo_obb.inference.pipeline import class_numbers
+from yolo_obb.loader import Model, open_model, use_plugins
+from yolo_obb.modes.runs import best_weights, data_of, newest_run
+
+
+def command(settings: config.Val) -> dict[str, Any]:
+    use_plugins(settings.plugins)
+    if settings.predictions:
+        if settings.model:
+            raise InputError("give model= or predictions=, not both")
+        return validate(None, settings, writes=True).summary()
+    if settings.model is None:
+        settings = settings.model_copy(update={"model": best_weights(newest_run(settings.project))})
+        console.say(f"Scoring the newest training run: {settings.model}")
+    return validate(open_model(settings.model), settings, writes=True).summary()
+
+
+def validate(model: Model | None, settings: config.Val, writes: bool) -> Metrics:
+    data = settings.data or (data_of(model.path) if model else None)
+    if data is None:
+        raise InputError("data= is missing: name the dataset whose labels the predictions are scored against")
+    dataset = read_dataset(data)
+    split = load_split(dataset, settings.split)
+    console.say(f"{len(split):,} images of `{settings.split}` in {dataset.file}")
+    findings.report(split.findings)
+    settings = settings.model_copy(update={"ap": settings.ap or dataset.keys.ap, "data": dataset.file})
+    folder = files.ResultFolder(config.result_folder(settings, "val"), settings.exist_ok) if writes else None
+    return score_split(model, split, settings, folder)
+
+
+def score_split(model: Model | None, split: Split, settings: config.Val, folder: files.ResultFolder | None) -> Metrics:
+    """Score, show the table, and write `metrics.json` if there is a folder."""
+    context: dict[str, Any] = {"data": str(settings.data), "split": settings.split, "images": len(split)}
+    if settings.predictions or model is None:
+        assert settings.predictions
+        scored = None if settings.classes is None else class_numbers(settings.classes, split.names)
+        metrics = score(split, saved_detections(settings.predictions, split, settings), settings, scored, folder)
+        context["predictions"] = str(settings.predictions)
+    else:
+        paired = pair_classes(model.metadata.names, split.names)
+        context |= {"model": str(model.path), **_caveats(model, split, paired.tolist())}
+        pipeline = model.pipeline(settings)
+        scored = paired if pipeline.classes is None else paired[pipeline.classes]
+        metrics = score(split, detect(pipeline, split), settings, scored, folder)
+        metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, imgsz=pipeline.imgsz, zoom=pipeline.zoom)
+        context |= {"runtime": pipeline.backend.description, "capped_images": pipeline.capped_frames}
+    metrics = replace(metrics, context=context | {"unreadable": split.unreadable})
+    metrics.show()
+    if folder:
+        metrics.context["save_dir"] = str(folder.path)
+        files.write_json(folder.path / "metrics.json", metrics.summary())
+        console.say(f"Results are in {folder.path}")
+    return metrics
+
+
+def _caveats(model: Model, split: Split, paired: list[int]) -> dict[str, Any]:
+    """Say what would make the scores mislead."""
+    left_out = {
+        "model": [name for name, number in zip(model.metadata.names, paired, strict=True) if number < 0],
+        "data": [name for number, name in enumerate(split.names) if number not in paired],
+    }
+    for owner, names in left_out.items():
+        if names:
+            console.warn(f"left out, since only the {owner} has them: {', '.join(names)}")
+    trained_on = set(model.metadata.trained_on.split())
+    seen = sum(fingerprint in trained_on for fingerprint in split.fingerprints()) if trained_on else 0
+    if seen:
+        console.warn(f"the model was trained on {seen} of these {len(split)} images, so the scores flatter it")
+    return {"classes_left_out": left_out, "trained_on_images": seen}

@@ -1,0 +1,59 @@
+"""A network as it runs after training: folded, and in two stages with the selection of cells between them."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from yolo_obb.nn.graph import Network
+from yolo_obb.nn.heads.base import Head
+from yolo_obb.upstream import Conv
+
+
+def folded(network: Network) -> Network:
+    """A copy for inference, with BatchNorm merged into the convolutions. A block may add a `fold()` of its own."""
+    network = copy.deepcopy(network).eval().requires_grad_(False)
+    for module in list(network.modules()):
+        if callable(fold := getattr(module, "fold", None)):
+            fold()
+    for module in list(network.modules()):
+        if type(module) is Conv:
+            module.conv, module.bn = fuse_conv_bn_eval(module.conv, module.bn), nn.Identity()
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class Score(nn.Module):
+    """The first stage: images to each level's scores and features, in turn. It holds nearly all the arithmetic."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return [tensor for level in self.network(images) for tensor in level]
+
+
+class Decode(nn.Module):
+    """The second stage, always in float32: every box whose best score passes `conf`, however many there are.
+
+    Returns each box's image (K,), corners (K, 4, 2) and class scores (K, classes).
+    """
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, conf: Tensor, *levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        images, corners, scores = [], [], []
+        for level, (dense_scores, features) in enumerate(zip(levels[::2], levels[1::2], strict=True)):
+            chosen = dense_scores.flatten(3).amax(3).flatten().gt(conf).nonzero()[:, 0]
+            rows, columns = features.shape[1:3]
+            cells = torch.stack([chosen % columns, chosen // columns % rows], 1).float()
+            decoded = self.head.decode(level, features.flatten(0, 2)[chosen].float(), cells)
+            images.append((chosen // (rows * columns))[:, None].expand(-1, decoded.shape[1]).flatten())
+            corners.append(decoded.flatten(0, 1))
+            scores.append(dense_scores.flatten(0, 2)[chosen].flatten(0, 1).float())
+        all_scores = torch.cat(scores)
+        passing = all_scores.amax(1).gt(conf).nonzero()[:, 0]
+        return torch.cat(images)[passing], torch.cat(corners)[passing], all_scores[passing]

@@ -1,0 +1,35 @@
+"""Loss pieces that any head may use."""
+
+import math
+
+import torch
+from torch import Tensor
+
+_TINY = 1e-7
+
+
+def complete_iou(first: Tensor, second: Tensor) -> Tensor:
+    """CIoU of paired upright boxes, each (N, 4) cx, cy, width, height."""
+    (centre_a, size_a), (centre_b, size_b) = first.split(2, 1), second.split(2, 1)
+    low_a, high_a = centre_a - size_a / 2, centre_a + size_a / 2
+    low_b, high_b = centre_b - size_b / 2, centre_b + size_b / 2
+    shared = (torch.minimum(high_a, high_b) - torch.maximum(low_a, low_b)).clamp(min=0).prod(1)
+    iou = shared / (size_a.prod(1) + size_b.prod(1) - shared + _TINY)
+    diagonal = (torch.maximum(high_a, high_b) - torch.minimum(low_a, low_b)).square().sum(1) + _TINY
+    slopes = [torch.atan(size[:, 0] / (size[:, 1] + _TINY)) for size in (size_a, size_b)]
+    aspect = 4 / math.pi**2 * (slopes[0] - slopes[1]) ** 2
+    trade_off = (aspect / (1 - iou + aspect + _TINY)).detach()
+    return iou - (centre_a - centre_b).square().sum(1) / diagonal - trade_off * aspect
+
+
+def covered_cells(images: Tensor, corners: Tensor, shape: tuple[int, int, int]) -> Tensor:
+    """A (batch, rows, columns) mask of the cells that the upright hulls of (N, 4, 2) boxes, in cell units, touch."""
+    batch, rows, columns = shape
+    limit = corners.new_tensor([columns, rows])
+    left, top = corners.amin(1).floor().clamp(min=0).minimum(limit).long().T
+    right, bottom = corners.amax(1).ceil().clamp(min=0).minimum(limit).long().T
+    # Marks at each hull's corners, summed along both axes, cost the same for any number of boxes.
+    marks = corners.new_zeros(batch, rows + 1, columns + 1)
+    for y, x, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
+        marks.index_put_((images, y, x), marks.new_tensor(sign), accumulate=True)
+    return marks.cumsum(1).cumsum(2)[:, :rows, :columns] > 0

@@ -1,0 +1,60 @@
+"""The one box type that passes between modules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Boxes:
+    """Oriented boxes as columns. Index it with a mask, a slice or positions.
+
+    Coordinates are pixels, y down. The first pixel covers [0, 1), so its centre is (0.5, 0.5).
+    """
+
+    corners: Array  # (N, 4, 2) float64
+    classes: Array  # (N,) int64
+    scores: Array  # (N,) float64: a detection's confidence, or a label's weight in the loss
+    ignored: Array  # (N,) bool: a label that is neither a hit nor a miss
+
+    def __post_init__(self) -> None:
+        count = len(self.classes)
+        if self.corners.shape != (count, 4, 2) or len(self.scores) != count or len(self.ignored) != count:
+            raise ValueError(f"columns disagree: {[column.shape for column in self._columns()]}")
+
+    @classmethod
+    def of(
+        cls, corners: ArrayLike = (), classes: ArrayLike = 0, scores: ArrayLike = 1.0, ignored: ArrayLike = False
+    ) -> Self:
+        """Boxes from anything array-like. A single value fills its column."""
+        corners = np.asarray(corners, np.float64).reshape(-1, 4, 2)
+        count = len(corners)
+        return cls(
+            corners,
+            np.full(count, classes, np.int64),
+            np.full(count, scores, np.float64),
+            np.full(count, ignored, bool),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.of()
+        return cls(*map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
+
+    def replace(self, **columns: Array) -> Self:
+        return replace(self, **columns)
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, index: Array | slice) -> Self:
+        return type(self)(*(column[index] for column in self._columns()))
+
+    def _columns(self) -> list[Array]:
+        return [getattr(self, field.name) for field in fields(self)]

@@ -1,0 +1,1 @@
+"""Training: sampling and augmentation, the optimiser, the loop, and a run's files."""

@@ -1,0 +1,117 @@
+"""Which images or crops make each batch. A batch depends only on the seed and its place in the run."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from yolo_obb import config
+from yolo_obb.errors import InputError
+from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.inference.views import padded_size
+from yolo_obb.metadata import Metadata
+from yolo_obb.nn.heads.base import Targets
+from yolo_obb.structures import Boxes
+from yolo_obb.training.augment import Piece, Sample, compose, mixed, recoloured
+from yolo_obb.training.images import TrainingImages
+
+_CROP_JITTER = 0.35  # how far a crop's centre strays from its object, as a share of its side
+_SMALLEST_CROP, _LARGEST_CROP = 128, 1024
+
+
+class Place(NamedTuple):
+    epoch: int
+    step: int  # within the epoch
+    is_closing: bool = False  # no mosaic or mixup
+
+
+class Batch(NamedTuple):
+    images: Tensor  # (batch, height, width, 3) uint8 RGB
+    targets: Targets
+    files: list[str]  # the main image of each sample
+
+
+class Batches(Dataset[Batch]):
+    """An epoch takes each image once. With crops, it takes one for each object, and at least one an image."""
+
+    def __init__(self, images: TrainingImages, settings: config.Train, metadata: Metadata) -> None:
+        self.images, self.settings, self.padding = images, settings, metadata.inference.padding
+        self._objects = np.flatnonzero(~images.boxes.ignored)
+        self._owners = images.split.owners
+        # Crowded images would otherwise supply nearly all the crops.
+        self._draws = np.cumsum(np.bincount(self._owners[self._objects])[self._owners[self._objects]] ** -0.5)
+        self.crop = settings.crop if settings.imgsz == "native" else 0
+        if self.crop is None:
+            self.crop = _crop_for(images.boxes[self._objects])
+        height, width = (self.crop, self.crop) if self.crop else images.sizes.max(0).tolist()
+        self.size = padded_size(height, width, settings.imgsz, metadata.stride)
+        if max(self.size) > config.LARGEST_INPUT:
+            raise InputError(f"crop={self.crop}: training inputs of {width}x{height} are too large. Try crop=640.")
+        if settings.batch * math.prod(self.size) <= metadata.stride**2:
+            raise InputError("batch=1 at this size leaves BatchNorm one value a channel. Raise batch, imgsz or crop.")
+        self.samples = max(len(images), len(self._objects)) if self.crop else len(images)
+
+    def __len__(self) -> int:
+        return math.ceil(self.samples / self.settings.batch)
+
+    def __getitem__(self, place: Place) -> Batch:
+        seed, batch = self.settings.seed, self.settings.batch
+        random = np.random.default_rng([seed, place.epoch, place.step + 1])
+        if self.crop:
+            order = [None] * batch
+        else:  # the last batch is filled from the epoch's start, so that every batch has one shape
+            shuffled = np.random.default_rng([seed, place.epoch, 0]).permutation(len(self.images))
+            order = shuffled.take(range(place.step * batch, (place.step + 1) * batch), mode="wrap").tolist()
+        pixels, labels, files = [], [], []
+        for index in order:
+            index, piece = self._piece(index, random)
+            sample = self._sample(piece, place, random)
+            if not place.is_closing and random.random() < self.settings.mixup:
+                sample = mixed(sample, self._sample(self._piece(None, random)[1], place, random), random)
+            pixels.append(recoloured(sample.pixels, self.settings, random))
+            labels.append(sample.labels)
+            files.append(self.images.split.images[index])
+        return Batch(torch.from_numpy(np.stack(pixels)), to_targets(labels), files)
+
+    def _sample(self, piece: Piece, place: Place, random: Generator) -> Sample:
+        pieces = [piece]
+        if not place.is_closing and random.random() < self.settings.mosaic:
+            pieces += [self._piece(None, random)[1] for _ in range(3)]
+            pieces = [pieces[i].window(*self.size) for i in random.permutation(4)]
+        shift = _CROP_JITTER if self.crop else self.settings.translate
+        return compose(pieces, self.size, self.padding, shift, self.settings, random)
+
+    def _piece(self, index: int | None, random: Generator) -> tuple[int, Piece]:
+        if self.crop and random.random() >= self.settings.background:
+            chosen = self._objects[np.searchsorted(self._draws, random.random() * self._draws[-1])]
+            index, focus = int(self._owners[chosen]), self.images.boxes.corners[chosen].mean(0)
+        else:
+            index = int(random.integers(len(self.images))) if index is None else index
+            size = self.images.sizes[index, ::-1]
+            room = np.maximum(size - self.crop, 0) if self.crop else 0
+            focus = size / 2 + random.uniform(-0.5, 0.5, 2) * room
+        return index, Piece(self.images.image(index), self.images.labels(index), focus)
+
+
+def _crop_for(objects: Boxes) -> int:
+    """Room for all but the longest objects, with some of their surroundings."""
+    length = np.percentile(to_rectangles(objects.corners)[:, 2], 98)
+    return int(np.clip(math.ceil(1.25 * length / 32) * 32, _SMALLEST_CROP, _LARGEST_CROP))
+
+
+def to_targets(labels: list[Boxes]) -> Targets:
+    """One `Boxes` an image, as tensors."""
+    joined = Boxes.join(labels)
+    images = np.repeat(np.arange(len(labels)), [len(boxes) for boxes in labels])
+    columns = (
+        images,
+        joined.corners.astype(np.float32),
+        joined.classes,
+        joined.scores.astype(np.float32),
+        joined.ignored,
+    )
+    return Targets(*map(torch.from_numpy, columns))

@@ -1,0 +1,42 @@
+"""The training images at the scale at which the network sees them."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+
+from yolo_obb import config
+from yolo_obb.datasets.split import Split
+from yolo_obb.geometry.rectangles import to_corners, to_rectangles
+from yolo_obb.inference.views import scaled_size
+from yolo_obb.media.images import resized
+from yolo_obb.structures import Array, Boxes
+
+
+class TrainingImages:
+    """Labels become their minimum-area rectangles, long edge first, which the augmentation keeps them."""
+
+    def __init__(self, split: Split, settings: config.Train) -> None:
+        self.split = split
+        self.sizes = np.array([scaled_size(*size, settings.imgsz, settings.zoom) for size in split.sizes.tolist()])
+        factors = (self.sizes / split.sizes)[split.owners, None, ::-1]
+        self.boxes = split.boxes.replace(corners=to_corners(to_rectangles(split.boxes.corners * factors)))
+        self._held: list[Array] = []
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def hold_in_memory(self, wanted: bool | None, workers: int) -> None:
+        # Forked workers share the memory; started afresh, each gets a copy.
+        copies = 1 if multiprocessing.get_all_start_methods()[0] == "fork" else 1 + workers
+        fits = 3 * int(self.sizes.prod(1).sum()) * copies < psutil.virtual_memory().available / 3
+        if fits if wanted is None else wanted:
+            with ThreadPoolExecutor() as pool:
+                self._held = list(pool.map(self.image, range(len(self))))
+
+    def image(self, index: int) -> Array:
+        return self._held[index] if self._held else resized(self.split.image(index), *self.sizes[index].tolist())
+
+    def labels(self, index: int) -> Boxes:
+        return self.boxes[self.split.starts[index] : self.split.starts[index + 1]]

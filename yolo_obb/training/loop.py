@@ -1,0 +1,144 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from yolo_obb import config, console
+from yolo_obb.backends.pytorch import PyTorchBackend
+from yolo_obb.checkpoint import save_weights
+from yolo_obb.datasets.split import Split
+from yolo_obb.errors import InputError
+from yolo_obb.evaluation.scoring import detect, score
+from yolo_obb.inference.pipeline import Pipeline
+from yolo_obb.media.drawing import sheet
+from yolo_obb.media.images import write_image
+from yolo_obb.metadata import Metadata
+from yolo_obb.structures import Boxes
+from yolo_obb.training.batches import Batch, Batches, Place
+from yolo_obb.training.history import SCORES, Epoch, best_epoch, write_history
+from yolo_obb.training.optimiser import Learner
+from yolo_obb.training.schedule import Schedule
+from yolo_obb.training.state import save_state
+
+_SAMPLE_BATCHES = 3
+_UPKEEP_SHARE = 0.06  # of a `time=` run, at most, goes to scoring; as much again to saving
+
+
+class Loop:
+    def __init__(
+        self, learner: Learner, batches: Batches, workers: int, val: Split, scoring: config.Val, metadata: Metadata
+    ) -> None:
+        self.learner, self.batches, self.workers = learner, batches, workers
+        self.val, self.scoring, self.metadata = val, scoring, metadata
+        self.settings = learner.settings
+        self.schedule = Schedule(self.settings, len(batches))
+        self.history: list[Epoch] = []
+        self._started = 0.0
+        self._scoring_seconds = self._saving_seconds = 0.0
+
+    def run(self, folder: Path, seconds_spent: float) -> None:
+        """Train until the schedule or the patience ends. `seconds_spent` on setting up count against `time=`."""
+        self._started = time.monotonic() - self.schedule.seconds - seconds_spent
+        is_last = False
+        while not is_last:
+            epoch: Epoch = {"epoch": len(self.history) + 1, **self._train_epoch(folder), "lr": self.schedule.rate}
+            is_last = self.schedule.progress >= 1
+            is_scored = is_last or (self.settings.val and self._can_afford(self._scoring_seconds))
+            epoch["time_s"] = self.schedule.seconds
+            self.history.append(epoch | (self._score() if is_scored else dict.fromkeys(SCORES)))
+            console.say(
+                "  ".join(f"{name} {value:.4g}" for name, value in self.history[-1].items() if value is not None)
+            )
+            stale_epochs = len(self.history) - 1 - best_epoch(self.history)
+            if is_scored and not is_last and 0 < self.settings.patience <= stale_epochs:
+                console.say(f"Stopping: no better score for {stale_epochs} epochs (patience={self.settings.patience})")
+                is_last = True
+            if is_scored or self._can_afford(self._saving_seconds):
+                self._save(folder, is_best=is_scored and stale_epochs == 0)
+
+    def _can_afford(self, seconds_so_far: float) -> bool:
+        return not self.settings.time or seconds_so_far <= _UPKEEP_SHARE * self.schedule.seconds
+
+    def _train_epoch(self, folder: Path) -> dict[str, float]:
+        schedule, totals, steps = self.schedule, dict.fromkeys(self.learner.gains, 0.0), 0
+        # Dropout follows the seed and the epoch, so that a resumed run draws what a straight one does.
+        torch.manual_seed(np.random.SeedSequence([self.settings.seed, len(self.history)]).generate_state(1)[0])
+        with console.progress(f"epoch {len(self.history) + 1}", len(self.batches)) as update:
+            for steps, batch in enumerate(self._epoch_batches(), 1):
+                if self.settings.plots and schedule.steps < _SAMPLE_BATCHES:
+                    _draw_batch(batch, self.metadata.names, folder / f"train_batch{schedule.steps}.jpg")
+                terms = self.learner.learn(batch.images, batch.targets)
+                if broken := [name for name, value in terms.items() if not math.isfinite(value)]:
+                    raise InputError(self._divergence(f"the {', '.join(broken)} loss is", batch))
+                self.learner.update(schedule)
+                schedule.steps, schedule.seconds = schedule.steps + 1, time.monotonic() - self._started
+                totals = {name: total + terms[name] for name, total in totals.items()}
+                update(steps, f"loss {sum(totals.values()) / steps:.4f}, {schedule.progress:.0%} of the run")
+                if schedule.progress >= 1:
+                    break
+        self.learner.update(schedule, force=True)
+        if not all(tensor.isfinite().all() for tensor in self.learner.average.state_dict().values()):
+            raise InputError(self._divergence("the weights are", batch))
+        return {f"{name}_loss": total / steps for name, total in totals.items()}
+
+    def _epoch_batches(self) -> Iterator[Batch]:
+        places = [Place(len(self.history), step, self.schedule.is_closing) for step in range(len(self.batches))]
+        is_gpu = self.learner.device.type == "cuda"
+        return iter(DataLoader(self.batches, None, sampler=places, num_workers=self.workers, pin_memory=is_gpu))
+
+    def _divergence(self, subject: str, batch: Batch) -> str:
+        if self.schedule.steps == 0:
+            cause = "No update has been made yet, so the starting weights or one of the blocks give it"
+        else:
+            precision = ", or set amp=False" if self.learner.half == torch.float16 else ""
+            cause = f"Training has diverged: lower lr0={self.settings.lr0:g} or the loss gains{precision}"
+        return (
+            f"{subject} not finite in epoch {len(self.history) + 1}, step {self.schedule.steps + 1}, on a batch that "
+            f"starts with {batch.files[0]}. {cause}. Weights saved by earlier epochs are kept."
+        )
+
+    def _score(self) -> Epoch:
+        started = time.monotonic()
+        backend = PyTorchBackend(self.learner.average, self.learner.device, self.settings.amp)
+        summary = score(
+            self.val, detect(Pipeline(backend, self.metadata, self.scoring), self.val), self.scoring
+        ).summary()
+        self._scoring_seconds += time.monotonic() - started
+        return {name: summary[name] for name in SCORES}
+
+    def _save(self, folder: Path, is_best: bool) -> None:
+        started = time.monotonic()
+        # The state goes last: if it is missing, the epoch is run again and writes the rest again.
+        for name in ("best", "last") if is_best else ("last",):
+            save_weights(folder / "weights" / f"{name}.safetensors", self.learner.average, self.metadata)
+        write_history(self.history, folder)
+        save_state(folder, self.state_dict())
+        self._saving_seconds += time.monotonic() - started
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "settings": self.settings.model_dump(mode="json"),
+            "metadata": self.metadata.model_dump_json(),
+            "learner": self.learner.state_dict(),
+            "history": self.history,
+            "seconds": self.schedule.seconds,
+            "steps": self.schedule.steps,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.learner.load_state_dict(state["learner"])
+        self.history, self.schedule.seconds, self.schedule.steps = state["history"], state["seconds"], state["steps"]
+
+
+def _draw_batch(batch: Batch, names: list[str], path: Path) -> None:
+    targets = batch.targets
+    labels = Boxes.of(targets.corners.numpy(), targets.classes.numpy(), ignored=targets.ignored.numpy())
+    images = batch.images[:16].flip(-1).numpy()
+    write_image(path, sheet([(image, labels[targets.images.numpy() == i]) for i, image in enumerate(images)], names))

@@ -1,0 +1,90 @@
+"""Everything that changes the weights: the optimiser, mixed precision and the running average."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from yolo_obb import config
+from yolo_obb.backends.pytorch import half_type
+from yolo_obb.nn.graph import Network
+from yolo_obb.nn.heads.base import Targets
+from yolo_obb.training.schedule import Schedule
+
+_LARGEST_GRADIENT = 10.0
+_LONGEST_MEMORY = 0.05  # of the updates so far: an average that reaches further back lags a short run
+
+
+class Learner:
+    def __init__(self, network: Network, settings: config.Train, device: torch.device) -> None:
+        self.network, self.settings, self.device = network.to(device).train(), settings, device
+        self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        self.half = half_type(device, training=True) if settings.amp else None
+        self.gains = {
+            name: gain if getattr(settings, name, None) is None else getattr(settings, name)
+            for name, gain in network.head.gains.items()
+        }
+        self.optimiser = _optimiser(network, settings)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
+        self._updates = self._pending = 0
+        self._live, self._averaged = (
+            [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+            for model in (self.network, self.average)
+        )
+
+    def learn(self, images: Tensor, targets: Targets) -> dict[str, float]:
+        """Add a batch's gradients, and return its loss terms."""
+        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+            maps = self.network.maps(images.to(self.device, non_blocking=True))
+        terms = self.network.head.loss(maps, targets.to(self.device))
+        weighted = torch.stack([terms[name] * gain for name, gain in self.gains.items()])
+        self._scaler.scale(weighted.sum() * len(images)).backward()
+        self._pending += 1
+        return dict(zip(self.gains, weighted.tolist(), strict=True))
+
+    def update(self, schedule: Schedule, force: bool = False) -> None:
+        """Change the weights, if enough batches have been accumulated."""
+        if self._pending < (1 if force else schedule.accumulation):
+            return
+        settings, warmth = self.settings, schedule.warmth
+        for group in self.optimiser.param_groups:
+            start = settings.warmup_bias_lr if group["is_bias"] and settings.optimizer == "SGD" else 0
+            group["lr"] = start + (schedule.rate - start) * warmth
+            if "momentum" in group:
+                group["momentum"] = settings.warmup_momentum + (settings.momentum - settings.warmup_momentum) * warmth
+        self._scaler.unscale_(self.optimiser)
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), _LARGEST_GRADIENT, foreach=True)
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
+        self.optimiser.zero_grad()
+        self._updates, self._pending = self._updates + 1, 0
+        decay = 0.9999 * (1 - math.exp(-self._updates / 2000))
+        torch._foreach_lerp_(self._averaged, self._live, max(1 - decay, 1 / (1 + _LONGEST_MEMORY * self._updates)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()} | {"updates": self._updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            if state[name]:  # the scaler of a run that began on other hardware is empty
+                part.load_state_dict(state[name])
+        self._updates = state["updates"]
+
+    def _parts(self) -> dict[str, Any]:
+        return {"network": self.network, "average": self.average, "optimiser": self.optimiser, "scaler": self._scaler}
+
+
+def _optimiser(network: Network, settings: config.Train) -> torch.optim.Optimizer:
+    kernels, biases, gains = list[Tensor](), list[Tensor](), list[Tensor]()
+    for name, parameter in network.named_parameters():
+        (kernels if parameter.ndim > 1 else biases if name.endswith("bias") else gains).append(parameter)
+    groups = [
+        {"params": kernels, "weight_decay": settings.weight_decay, "is_bias": False},
+        {"params": gains, "weight_decay": 0.0, "is_bias": False},
+        {"params": biases, "weight_decay": 0.0, "is_bias": True},
+    ]
+    if settings.optimizer == "AdamW":
+        return torch.optim.AdamW(groups, settings.lr0, (settings.momentum, 0.999), fused=True)
+    return torch.optim.SGD(groups, settings.lr0, settings.momentum, nesterov=settings.momentum > 0, foreach=True)

@@ -1,0 +1,150 @@
+"""Sets a run up, new or resumed, and sees it through."""
+
+import os
+import time
+from pathlib import Path
+
+import torch
+
+from yolo_obb import checkpoint, config, console, files
+from yolo_obb.architecture import Architecture
+from yolo_obb.backends.pytorch import choose_device
+from yolo_obb.datasets import findings
+from yolo_obb.datasets.description import read_dataset
+from yolo_obb.datasets.indexing import load_split
+from yolo_obb.errors import InputError
+from yolo_obb.loader import Model, describe, open_model
+from yolo_obb.metadata import Metadata
+from yolo_obb.nn.graph import Network
+from yolo_obb.nn.registry import load_plugins
+from yolo_obb.training.batches import Batches
+from yolo_obb.training.history import plot_history
+from yolo_obb.training.images import TrainingImages
+from yolo_obb.training.loop import Loop
+from yolo_obb.training.optimiser import Learner
+from yolo_obb.training.state import STATE_FILE, load_state
+from yolo_obb.training.transfer import transfer
+
+_MOST_WORKERS = 8
+# The rest would change what the saved optimiser and schedule mean.
+_RESUME_KEYS = {"epochs", "time", "patience", "device", "workers", "cache", "amp", "val", "plots", "data", "plugins"}
+
+
+class Run:
+    """A run's settings, data and loop. Every check is made before anything is written."""
+
+    def __init__(self, settings: config.Train) -> None:
+        self._started = time.monotonic()
+        if settings.data is None:
+            raise InputError("data= is missing: name a dataset YAML")
+        self.dataset = read_dataset(settings.data)
+        self.settings = settings.model_copy(update={"data": self.dataset.file})
+        self.device = choose_device(settings.device)
+        self.train, self.val = load_split(self.dataset, "train"), load_split(self.dataset, "val")
+        findings.report([*self.train.findings, *self.val.findings])
+        for name, split in (("train", self.train), ("val", self.val)):
+            if split.boxes.ignored.all():
+                raise InputError(f"{self.dataset.file}: {name}: the images have no usable labels")
+        self.images = TrainingImages(self.train, settings)
+
+    def loop(self, network: Network, metadata: Metadata) -> Loop:
+        settings, is_gpu = self.settings, self.device.type == "cuda"
+        batches = Batches(self.images, settings, metadata)
+        # On a CPU the convolutions need every core, and loading is a few percent of a step.
+        workers = min(os.cpu_count() or 1, _MOST_WORKERS) * is_gpu if settings.workers is None else settings.workers
+        self.images.hold_in_memory(settings.cache, workers)
+        learner = Learner(network, settings, self.device)
+        console.say(
+            f"Training {sum(parameter.numel() for parameter in network.parameters()):,} parameters on {self.device} in "
+            f"{str(learner.half or torch.float32).removeprefix('torch.')}: {len(self.train):,} images, "
+            f"{batches.samples:,} {'crops' if batches.crop else 'samples'} of {batches.size[1]}x{batches.size[0]} an epoch"
+        )
+        scoring = config.Val(ap=self.dataset.keys.ap, batch=8 if is_gpu else 1)
+        return Loop(learner, batches, workers, self.val, scoring, metadata)
+
+    def complete(self, loop: Loop, folder: Path) -> None:
+        files.write_yaml(folder / "args.yaml", self.settings.model_dump(mode="json"))
+        console.say(f"Results go to {folder}")
+        loop.run(folder, time.monotonic() - self._started)
+        if self.settings.plots:
+            plot_history(loop.history, folder)
+
+
+def train_new(call: config.Train) -> tuple[Run, Path]:
+    load_plugins(call.plugins)
+    model = open_model(call.model)
+    run = Run(_with_recipe(call, model))
+    torch.manual_seed(run.settings.seed)
+    network = Network(model.architecture.model_copy(update={"nc": len(run.dataset.names)}), model.path)
+    seen = set(run.train.fingerprints()) | _start_from_donor(network, model, run.settings)
+    objects = run.images.boxes[~run.images.boxes.ignored]
+    if change := network.head.adapt(objects.corners):
+        console.say(change)
+    remembered = {"imgsz": run.settings.imgsz, "zoom": run.settings.zoom, "trained_on": " ".join(sorted(seen))}
+    loop = run.loop(network, describe(network, run.dataset.names).model_copy(update=remembered))
+    folder = files.ResultFolder(config.result_folder(call, "train"), call.exist_ok).path
+    run.complete(loop, folder)
+    return run, folder
+
+
+def train_on(call: config.Train, folder: Path) -> Run:
+    """Resume the run in `folder`."""
+    load_plugins(call.plugins)
+    state = load_state(folder)
+    # Plugins run code, so they come from the caller and never from a file.
+    saved = config.Train.parse(state["settings"] | {"plugins": []}, folder / STATE_FILE)
+    changes = {name: value for name, value in config.given(call).items() if name in _RESUME_KEYS}
+    for name, value in config.given(call).items():
+        if name not in _RESUME_KEYS | config.CALLERS_KEYS and value != getattr(saved, name):
+            raise InputError(f"{name}={value}: a resumed run keeps its {name}={getattr(saved, name)}")
+    run = Run(saved.model_copy(update=({"time": None} if "epochs" in changes else {}) | changes))
+    metadata = Metadata.from_json(state["metadata"], folder / STATE_FILE)
+    if run.dataset.names != metadata.names:
+        raise InputError(f"{run.dataset.file}: its classes are no longer those that {folder} was trained on")
+    seen = set(run.train.fingerprints()) | set(metadata.trained_on.split())
+    network = Network(Architecture.parse(metadata.architecture), folder / STATE_FILE)
+    loop = run.loop(network, metadata.model_copy(update={"trained_on": " ".join(sorted(seen))}))
+    loop.load_state_dict(state)
+    if loop.schedule.progress >= 1:
+        raise InputError(f"resume=True: {folder} has finished. Raise epochs= or time= to train it further.")
+    console.say(f"Resuming after epoch {len(loop.history)}")
+    run.complete(loop, folder)
+    return run
+
+
+def _with_recipe(call: config.Train, model: Model) -> config.Train:
+    """The model's recipe, then what its weights remember, then the caller's keys."""
+    keys = model.architecture.recipe.copy()
+    if model.has_weights:
+        keys |= {"imgsz": model.metadata.imgsz, "zoom": model.metadata.zoom}
+    given = config.given(call)
+    if "epochs" in given:
+        keys.pop("time", None)
+    if given.get("crop") is not None:
+        keys["imgsz"] = "native"
+    settings = config.Train.parse(keys | given)
+    if settings.imgsz == "native":
+        return settings
+    for name in given.keys() & {"crop", "zoom"}:
+        if given[name] != config.Train.model_fields[name].default:
+            raise InputError(f"{name}={given[name]} needs imgsz=native; imgsz={settings.imgsz} resizes whole images")
+    return settings.model_copy(update={"crop": None, "zoom": 1.0})
+
+
+def _start_from_donor(network: Network, model: Model, settings: config.Train) -> set[str]:
+    """Load what matches from `pretrained=FILE`, or from the model's own weights. Returns what those were trained on."""
+    if isinstance(settings.pretrained, Path):
+        donor = open_model(settings.pretrained)
+        if not donor.has_weights:
+            raise InputError(f"pretrained={settings.pretrained}: name a weights file, such as best.safetensors")
+    elif settings.pretrained and model.has_weights:
+        donor = model
+    else:
+        return set()
+    copied, left = transfer(network, donor.architecture, checkpoint.read_tensors(donor.path))
+    if not copied:
+        raise InputError(f"pretrained={donor.path}: none of its layers matches {model.path}")
+    console.say(f"Loaded {copied} of {len(network.state_dict())} tensors from {donor.path}")
+    for line in left:
+        console.say(f"  not loaded: {line}")
+    return set(donor.metadata.trained_on.split())
