@@ -29,8 +29,8 @@ class Architecture(config.Schema):
     """A model YAML with its `base` applied, its scale chosen and every `from` made absolute."""
 
     nc: config.Count = 80
-    depth_multiple: float = Field(1.0, gt=0)
-    width_multiple: float = Field(1.0, gt=0)
+    depth_multiple: float = Field(default=1.0, gt=0)
+    width_multiple: float = Field(default=1.0, gt=0)
     max_channels: config.Count | None = None
     rows: list[Row] = Field(min_length=1)
     recipe: dict[str, Any] = {}

@@ -17,7 +17,7 @@ class InferenceDefaults(Schema):
     """The `inference` section of a model YAML: what differs between models outside the network."""
 
     iou: Share = 0.5
-    padding: int = Field(114, ge=0, le=255)  # the grey that fills the input round an image
+    padding: int = Field(default=114, ge=0, le=255)  # the grey that fills the input round an image
     multi_label: bool = False  # in `val`, a box counts for every class over the threshold, not only its best
 
 

@@ -14,6 +14,9 @@ from yolo_obb.cache import Cache
 from yolo_obb.inference.backend import Candidates
 from yolo_obb.structures import Array
 
+# A graph compiled for one shape is a third faster. Past this many, the rest share one that takes any shape.
+_FIXED_SHAPES = 3
+
 
 @cache
 def _openvino() -> Any:
@@ -37,11 +40,10 @@ class OpenVinoBackend:
         self._precision = "bf16" if has_bfloat16 and half is not False else "f32"
         self.description = f"OpenVINO {'bfloat16' if self._precision == 'bf16' else 'float32'}"
         self._decode = self._request(1, "f32", None)
-        self._score: dict = {}
-        self.static = True
+        self._score: dict[tuple[int, ...] | None, Any] = {}
 
     def __call__(self, images: Array, conf: float) -> Candidates:
-        shape = images.shape if self.static else None
+        shape = images.shape if images.shape in self._score or len(self._score) < _FIXED_SHAPES else None
         if shape not in self._score:
             self._score[shape] = self._request(0, self._precision, shape)
         levels = self._score[shape].infer(images, share_inputs=True, share_outputs=True).to_tuple()

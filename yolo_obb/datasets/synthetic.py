@@ -70,7 +70,7 @@ class Scene:
         rectangles = np.column_stack([centres, self._sides, self._places[:, 2]])
         image = self._ground.copy()
         for rectangle, index, paint in zip(rectangles, self._classes, self._paints, strict=True):
-            _vehicle(image, rectangle, NAMES[index], paint)
+            draw_vehicle(image, rectangle, NAMES[index], paint)
         labels = Boxes.of(
             to_corners(rectangles), self._classes, ignored=((centres < 0) | (centres >= self._size)).any(1)
         )
@@ -132,7 +132,7 @@ def _road(image: Array, rectangle: Array) -> None:
         _fill(image, to_corners([*(middle + _direction(degrees) * along), 12, 1, degrees])[0], (215, 215, 215))
 
 
-def _vehicle(image: Array, rectangle: Array, name: str, paint: tuple[int, int, int]) -> None:
+def draw_vehicle(image: Array, rectangle: Array, name: str, paint: tuple[int, int, int]) -> None:
     x, y, length, width, degrees = rectangle
     to_image = affine.shift(x, y) @ affine.turn(degrees) @ affine.stretch(length, width)
     glass = (70, 55, 45) if max(paint) > 60 else (150, 135, 120)

@@ -22,8 +22,9 @@ def train(settings: config.Train) -> Metrics:
         run, folder = train_new(settings)
     weights = best_weights(folder)
     console.say(f"Scoring {weights}")
-    keys = {"data": run.dataset.file, "ap": run.dataset.keys.ap, "plots": run.settings.plots}
-    scoring = config.Val(device=run.settings.device, **keys)
+    scoring = config.Val(
+        data=run.dataset.file, ap=run.dataset.keys.ap, plots=run.settings.plots, device=run.settings.device
+    )
     metrics = score_split(open_model(weights), run.val, scoring, files.ResultFolder(folder, exist_ok=True))
     metrics.context["unreadable"] = run.train.unreadable + run.val.unreadable
     return metrics

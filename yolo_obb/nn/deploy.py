@@ -17,10 +17,10 @@ def folded(network: Network) -> Network:
     for module in list(network.modules()):
         if callable(fold := getattr(module, "fold", None)):
             fold()
-    for module in list(network.modules()):
-        if type(module) is Conv:
-            module.conv, module.bn = fuse_conv_bn_eval(module.conv, module.bn), nn.Identity()
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    units: list[Conv] = [module for module in network.modules() if type(module) is Conv]
+    for unit in units:
+        unit.conv, unit.bn = fuse_conv_bn_eval(unit.conv, unit.bn), nn.Identity()
+    return network.to(memory_format=torch.channels_last)
 
 
 class Score(nn.Module):

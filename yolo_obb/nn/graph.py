@@ -35,7 +35,7 @@ class Network(nn.Module):
         self._last_reader = {
             source: number for number, row in enumerate(architecture.rows) for source, _ in row.sources
         }
-        self.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last).train()
 
     @property
     def head(self) -> Head:

@@ -19,7 +19,9 @@ class TrainingImages:
 
     def __init__(self, split: Split, settings: config.Train) -> None:
         self.split = split
-        self.sizes = np.array([scaled_size(*size, settings.imgsz, settings.zoom) for size in split.sizes.tolist()])
+        self.sizes = np.array(
+            [scaled_size(height, width, settings.imgsz, settings.zoom) for height, width in split.sizes.tolist()]
+        )
         factors = (self.sizes / split.sizes)[split.owners, None, ::-1]
         self.boxes = split.boxes.replace(corners=to_corners(to_rectangles(split.boxes.corners * factors)))
         self._held: list[Array] = []

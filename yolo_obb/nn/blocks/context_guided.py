@@ -37,9 +37,7 @@ class C2fContextGuided(nn.Module):
         self.merge = Conv((2 + repeats) * self.unit_width, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = [self.expand(x)]
-        latest = parts[0][:, self.unit_width :]
+        parts = list(self.expand(x).split([self.unit_width] * 2, 1))
         for unit in self.units:
-            latest = unit(latest)
-            parts.append(latest)
+            parts.append(unit(parts[-1]))
         return self.merge(torch.cat(parts, 1))

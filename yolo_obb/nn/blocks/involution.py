@@ -20,9 +20,10 @@ def involve(x: Tensor, kernels: Tensor, size: int, stride: int) -> Tensor:
     # Rows that are written `stride` too long, and read back at their true length, each slip `stride` to the right.
     skewed = functional.pad(taps, (0, width + stride - size)).flatten(3)[..., : columns * width]
     bands = skewed.reshape(size, batch, rows, columns, width)
-    total = bands[0] @ padded[:, : rows * stride : stride]
+    top_rows = torch.arange(rows, device=x.device) * stride  # gathered, since OpenVINO's strided slice is slow
+    total = bands[0] @ padded.index_select(1, top_rows)
     for row in range(1, size):
-        total = total + bands[row] @ padded[:, row : row + rows * stride : stride]
+        total = total + bands[row] @ padded.index_select(1, top_rows + row)
     return total.permute(0, 3, 1, 2)
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+from torch.nn.functional import conv2d
 
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.nn.heads import csl_coder as coder
@@ -68,11 +69,14 @@ class CSLHead(Head):
     def forward(self, maps: list[Tensor]) -> list[Level]:
         levels = []
         for level, planes in enumerate(maps):
-            features, outputs = planes.permute(0, 2, 3, 1), self.outputs(level)
-            scores = outputs.objectness(features).float().sigmoid().unsqueeze(-1)
-            if self.nc > 1:  # a lone class is never trained
-                scores = scores * _by_anchor(outputs.classes(features)).sigmoid()
-            levels.append(Level(scores, features))
+            outputs = self.outputs(level)
+            # As one convolution: a second reader of the permuted features would cost OpenVINO two copies of them.
+            weight = torch.cat([outputs.objectness.weight, outputs.classes.weight])[..., None, None]
+            logits = conv2d(planes, weight, torch.cat([outputs.objectness.bias, outputs.classes.bias]))
+            objectness, classes = logits.permute(0, 2, 3, 1).float().sigmoid().split([ANCHORS, ANCHORS * self.nc], -1)
+            # A lone class is never trained.
+            scores = objectness[..., None] * _by_anchor(classes) if self.nc > 1 else objectness[..., None]
+            levels.append(Level(scores, planes.permute(0, 2, 3, 1)))
         return levels
 
     def decode(self, level: int, features: Tensor, cells: Tensor) -> Tensor:
@@ -146,5 +150,5 @@ def match(boxes: Tensor, anchors: Tensor, stride: int, rows: int, columns: int) 
     return label.repeat(3)[inside], anchor.repeat(3)[inside], cells[inside]
 
 
-def _by_anchor(logits: Tensor) -> Tensor:
-    return logits.float().reshape(*logits.shape[:-1], ANCHORS, logits.shape[-1] // ANCHORS)
+def _by_anchor(values: Tensor) -> Tensor:
+    return values.reshape(*values.shape[:-1], ANCHORS, values.shape[-1] // ANCHORS)

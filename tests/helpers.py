@@ -1,0 +1,93 @@
+import csv
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import shapely
+import yaml
+
+from yolo_obb.evaluation.metrics import Scorer
+from yolo_obb.geometry.overlap import overlaps
+from yolo_obb.geometry.rectangles import to_corners
+from yolo_obb.media.images import write_image
+from yolo_obb.structures import Boxes
+
+
+def boxes(*rectangles, **columns):
+    """Boxes from (cx, cy, length, width, degrees)."""
+    return Boxes.of(to_corners(rectangles), **columns)
+
+
+def iou_matrix(first, second):
+    pairs, matrix = overlaps(first, second), np.zeros((len(first), len(second)))
+    matrix[pairs.first, pairs.second] = pairs.iou
+    return matrix
+
+
+def iou(first, second):
+    return iou_matrix(to_corners(first), to_corners(second))[0, 0]
+
+
+def shapely_iou(first, second):
+    a, b = (shapely.convex_hull(shapely.multipoints(corners)) for corners in (first, second))
+    shared = shapely.area(shapely.intersection(a[:, None], b[None]))
+    return shared / np.maximum(shapely.area(a)[:, None] + shapely.area(b) - shared, 1e-18)
+
+
+def random_boxes(count, side, seed=0, classes=1):
+    random = np.random.default_rng(seed)
+    rectangles = random.uniform((0, 0, 20, 8, -90), (side, side, 60, 20, 90), (count, 5))
+    return Boxes.of(to_corners(rectangles), random.integers(classes, size=count), random.random(count))
+
+
+def scored(images, names=("car",), **protocol):
+    """The metrics of (labels, detections) pairs."""
+    scorer = Scorer(list(names), **protocol)
+    for labels, found in images:
+        scorer.add(labels, found)
+    return scorer.metrics()
+
+
+def write_file(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def write_blank(path, height=512, width=640):
+    write_image(Path(path), np.full((height, width, 3), 90, np.uint8))
+
+
+def write_yaml(path, **keys):
+    return write_file(path, yaml.safe_dump(keys, allow_unicode=True))
+
+
+def write_video(path, images, rate=Fraction(30000, 1001), ticks=None, rotation=0):
+    """Written without the product's writer. `ticks` are the frames' times, in frame periods."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "12"})
+        stream.height, stream.width = images[0].shape[:2]
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for tick, image in zip(ticks or range(len(images)), images, strict=True):
+            frame = av.VideoFrame.from_ndarray(image, format="bgr24")
+            frame.pts, frame.time_base = tick, 1 / Fraction(rate)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return path
+
+
+def read_table(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def run_python(code):
+    """The output of `code` in a new process."""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,80 @@
+import cv2
+import numpy as np
+import pytest
+from helpers import boxes, write_file, write_yaml
+
+from yolo_obb import config
+from yolo_obb.datasets.description import read_dataset
+from yolo_obb.datasets.formats.yolo import write_labels
+from yolo_obb.datasets.indexing import load_split
+from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.media.drawing import cut_out
+from yolo_obb.metadata import Metadata
+from yolo_obb.training.augment import cropped
+from yolo_obb.training.batches import Batches, Place
+from yolo_obb.training.images import TrainingImages
+
+
+@pytest.fixture
+def batches(tmp_path):
+    """Batches of one black image with two red boxes."""
+    image, labels = np.zeros((300, 400, 3), np.uint8), boxes((100, 80, 60, 24, 30), (300, 200, 40, 20, -70))
+    cv2.fillPoly(image, ((labels.corners - 0.5) * 16).round().astype(np.int32), (0, 0, 255), shift=4)
+    write_file("images/a.png", cv2.imencode(".png", image)[1].tobytes())
+    write_labels(tmp_path / "labels/a.txt", labels, 300, 400)
+    split = load_split(read_dataset(write_yaml("data.yaml", train="images", names=["car"])), "train")
+
+    def make(**keys):
+        settings = config.Train(**{"hsv_h": 0, "hsv_s": 0, "hsv_v": 0, "batch": 40} | keys)
+        metadata = Metadata(architecture={}, names=["car"], stride=32, inference={"padding": 0})
+        return Batches(TrainingImages(split, settings), settings, metadata)
+
+    return make
+
+
+@pytest.mark.parametrize("mosaic", [0, 1])
+@pytest.mark.parametrize("size", [{"imgsz": 320}, {"imgsz": (256, 384)}, {"imgsz": "native", "crop": 128, "zoom": 1.2}])
+def test_labels_follow_the_pixels(batches, size, mosaic):
+    batch = batches(mosaic=mosaic, **size)[Place(0, 0)]
+    targets, limits, fills = batch.targets, batch.images.shape[2:0:-1], []
+    for index, image in enumerate(batch.images.numpy()):
+        own = targets.where(targets.images == index)
+        unexplained = image[..., 0].copy()
+        for corners, ignored in zip(own.corners.numpy(), own.ignored, strict=True):
+            cv2.fillPoly(unexplained, [corners.round().astype(np.int32)], 0)
+            if not ignored and ((corners > 0) & (corners < limits)).all():
+                assert np.linalg.norm(corners[1] - corners[0]) > np.linalg.norm(corners[2] - corners[1])
+                fills.append(cut_out(image, corners)[..., 0].mean() / 255)
+        assert (unexplained > 127).sum() < 150 * (1 + len(own.corners))
+    assert len(fills) > 10
+    assert np.median(fills) > 0.93
+    assert min(fills) > (0.35 if mosaic else 0.9)  # a mosaic's window may cut a box
+
+
+def test_cropping_never_bends_a_box():
+    kept = cropped(boxes((-4, 100, 48, 20, 50), (4, 100, 48, 20, 50), (-40, 100, 48, 20, 50)), 200, 200)
+    assert to_rectangles(kept.corners) == pytest.approx(np.array([(-4, 100, 48, 20, 50), (4, 100, 48, 20, 50)]))
+    assert kept.ignored.tolist() == [True, False]
+
+
+def test_crops_are_at_native_size_and_mostly_near_objects(batches):
+    def sample(background):
+        return batches(imgsz="native", crop=96, scale=0, background=background, batch=100)[Place(0, 0)].targets
+
+    assert set(to_rectangles(sample(0).corners.numpy())[:, 2].round()) == {40, 60}
+    assert len(sample(0).images.unique()) == 100
+    assert 5 < len(sample(1).images.unique()) < 60
+
+
+def test_mixup_keeps_both_samples_labels(batches):
+    batch = batches(imgsz=320, mixup=1, degrees=0, scale=0, translate=0)[Place(0, 0)]
+    assert len(batch.targets.images) == 4 * 40
+    assert ((batch.images[..., 0] > 90) & (batch.images[..., 0] < 165)).float().mean() > 0.015
+
+
+def test_a_batch_depends_only_on_the_seed_and_its_place(batches):
+    def pixels(place, seed=0):
+        return batches(imgsz=96, seed=seed, batch=2, mosaic=0.5, hsv_v=0.5)[place].images
+
+    assert pixels(Place(1, 2)).equal(pixels(Place(1, 2)))
+    assert not any(pixels(Place(1, 2)).equal(other) for other in (pixels(Place(2, 2)), pixels(Place(1, 2), seed=1)))

@@ -1,0 +1,84 @@
+"""What holds for every bundled model."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from helpers import boxes
+
+from yolo_obb import YOLO, catalog
+from yolo_obb.architecture import read_architecture
+from yolo_obb.backends.onnx import OnnxBackend
+from yolo_obb.backends.pytorch import PyTorchBackend
+from yolo_obb.export.onnx import to_onnx
+from yolo_obb.loader import describe
+from yolo_obb.nn.deploy import folded
+from yolo_obb.nn.graph import Network
+from yolo_obb.structures import Boxes
+from yolo_obb.training.batches import to_targets
+
+BUNDLED = sorted(path.name for path in catalog.bundled("models").glob("*.yaml"))
+TABLE_A1 = [
+    *(3520, 18560, 18816, 73984, 115712, 295424, 625152, 51762, 1051648, 656896, 131584, 0, 0, 361984, 33024, 0, 0),
+    *(61252, 147712, 0, 176776, 1638912, 0, 963856, 33862, 276992, 0, 0, 460288, 8742, 68864, 0, 0, 123648, 2326),
+    512430,
+]
+
+
+def build(name):
+    torch.manual_seed(0)
+    return Network(read_architecture(catalog.find("models", name)).model_copy(update={"nc": 3}))
+
+
+def noise(batch, height, width):
+    return torch.randint(256, (batch, height, width, 3), dtype=torch.uint8)
+
+
+def test_mldet_has_the_papers_size(command):
+    summary = command("info", model="mldet.yaml", nc=5).summary
+    assert summary["parameters"] == 7_913_726
+    assert [row["parameters"] for row in summary["rows"]] == TABLE_A1
+    # 19.69 for the 2-D convolutions; the rest is the involution.
+    assert summary["gflops"] == pytest.approx(19.69, abs=0.1)
+    assert YOLO("mldet.yaml").info(nc=15)["parameters"] == 7_940_696
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_every_parameter_gets_a_gradient(name):
+    network = build(name)
+    labels = boxes(*[(90, 70, length, length / 2, 30) for length in (20, 45, 90, 150)], classes=1)
+    sum(network.head.loss(network.maps(noise(2, 160, 192)), to_targets([labels, labels])).values()).backward()
+    assert [name for name, tensor in network.named_parameters() if tensor.grad is None or not tensor.grad.any()] == []
+
+
+@pytest.mark.parametrize("half", [None, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("sides", [(1, 1), (3, 0.5), (40, 0), (900, 4), None])
+def test_odd_labels_keep_the_loss_finite(half, sides):
+    network = build("mldet-tiny.yaml")
+    labels = boxes((30, 30, *sides, 20)) if sides else Boxes.of()
+    network.head.adapt(boxes((0, 0, *(sides or (9, 9)), 0)).corners)  # so that the label is matched if it can be
+    with torch.autocast("cpu", half, enabled=half is not None):
+        maps = network.maps(noise(2, 64, 64))
+    loss = sum(network.head.loss(maps, to_targets([labels, Boxes.of()])).values())
+    loss.backward()
+    assert loss.isfinite()
+    assert all(tensor.grad.isfinite().all() for tensor in network.parameters())
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_folding_and_onnx_keep_the_results(name):
+    network = build(name)
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1  # statistics of real activations, or the output would ignore the input
+    with torch.no_grad():
+        network(noise(4, 128, 128))
+        images = noise(2, 96, 160)
+        for plain, fast in zip(network.eval()(images), folded(network)(images), strict=True):
+            torch.testing.assert_close(fast.scores, plain.scores, atol=1e-3, rtol=0)
+    graph = to_onnx(network, describe(network, list("abc")))
+    assert {node.domain for node in onnx.load_from_string(graph).graph.node} == {""}
+    expected = PyTorchBackend(network, torch.device("cpu"))(images.numpy(), -1)
+    found = OnnxBackend(graph)(images.numpy(), -1)
+    assert np.abs(found.scores - expected.scores).max() < 1e-3
+    assert (np.abs(found.corners - expected.corners) < 0.1).mean() > 0.99
