@@ -62,7 +62,7 @@ def write_blank(path, height=512, width=640):
     write_image(Path(path), np.full((height, width, 3), 90, np.uint8))
 
 
-def write_yaml(path, **keys):
+def write_yaml(path, /, **keys):
     return write_file(path, yaml.safe_dump(keys, allow_unicode=True))
 
 

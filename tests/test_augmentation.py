@@ -45,7 +45,7 @@ def test_labels_follow_the_pixels(batches, size, mosaic):
             if not ignored and ((corners > 0) & (corners < limits)).all():
                 assert np.linalg.norm(corners[1] - corners[0]) > np.linalg.norm(corners[2] - corners[1])
                 fills.append(cut_out(image, corners)[..., 0].mean() / 255)
-        assert (unexplained > 127).sum() < 150 * (1 + len(own.corners))
+        assert (unexplained > 127).sum() < 330 + 100 * len(own.corners)  # a tenth of a box, and outlines
     assert len(fills) > 10
     assert np.median(fills) > 0.93
     assert min(fills) > (0.35 if mosaic else 0.9)  # a mosaic's window may cut a box

@@ -35,7 +35,11 @@ def test_a_mistake_gets_one_message_and_status_2(arguments, message, capsys):
 
 @pytest.mark.parametrize("mode", config.MODES)
 def test_help_lists_every_key_without_heavy_imports(mode):
-    code = f"import sys; from yolo_obb.cli import main; main([{mode!r}, '--help']); print({{'torch', 'numpy'}} & set(sys.modules))"
+    code = f"""
+import sys, yolo_obb.cli
+yolo_obb.cli.main([{mode!r}, "--help"])
+print({{"torch", "numpy"}} & set(sys.modules))
+"""
     *lines, heavy = run_python(code).splitlines()
     assert heavy == "set()"
     assert {line.split("=")[0].strip() for line in lines[4:]} == {*config.MODES[mode].model_fields, "json"}
@@ -56,8 +60,8 @@ def test_nothing_connects_or_changes_the_process(few_scenes):
     code = f"""
 import os, sys
 os.environ.pop("CI", None)  # which would silence some telemetry by itself
-calls = []
-sys.addaudithook(lambda event, args: event in ("socket.connect", "socket.getaddrinfo", "urllib.Request") and calls.append(event))
+calls, watched = [], ("socket.connect", "socket.getaddrinfo", "urllib.Request")
+sys.addaudithook(lambda event, arguments: event in watched and calls.append(event))
 import cv2, numpy, PIL.Image, torch
 def state():
     threads = torch.get_num_threads(), cv2.getNumThreads(), os.environ.get("OMP_NUM_THREADS")

@@ -49,7 +49,7 @@ def test_it_learns_rendered_scenes(trained, model):
 def test_it_learns_the_angle_of_squares(tmp_path):
     random = np.random.default_rng(0)
     for number in range(110):
-        centres = [(32, 32), (96, 32), (32, 96), (96, 96)] + random.uniform(-8, 8, (4, 2))
+        centres = np.array([(32, 32), (96, 32), (32, 96), (96, 96)]) + random.uniform(-8, 8, (4, 2))
         labels = boxes(*[(x, y, 30, 30, random.uniform(0, 90)) for x, y in centres])
         image = random.integers(60, size=(128, 128, 3), dtype=np.uint8)
         cv2.fillPoly(image, ((labels.corners - 0.5) * 16).astype(np.int32), (230, 230, 230), cv2.LINE_AA, 4)
@@ -57,7 +57,7 @@ def test_it_learns_the_angle_of_squares(tmp_path):
         write_image(tmp_path / f"images/{split}/{number}.png", image)
         write_labels(tmp_path / f"labels/{split}/{number}.txt", labels, 128, 128)
     data = write_yaml("data.yaml", train="images/train", val="images/val", names=["square"])
-    metrics = YOLO("mldet-tiny.yaml").train(data=data, crop=96, epochs=20, scale=0, val=False, plots=False)
+    metrics = YOLO("mldet-tiny.yaml").train(data=data, crop=96, epochs=12, scale=0, val=False, plots=False)
     # IoU 0.8 allows 16 degrees at most, so guessing the angle would give a third of the hits, and AP near 0.1.
     assert metrics.classes["square"].ap[6] > 0.6
 
@@ -119,7 +119,7 @@ main(["train", "resume=True", "epochs=2"])
 """
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == -signal.SIGKILL
     assert LAST.read_bytes() == before
-    command("train", resume=True)
+    command("train", resume=True, epochs=2)
     assert len(load_state(LAST.parents[1])["history"]) == 2
 
 

@@ -56,7 +56,8 @@ class Metrics:
 
     def summary(self) -> dict[str, Any]:
         """Precision and recall are taken at `best_conf`, the score threshold with the best mean F1."""
-        best = int(np.mean([scores.f1_by_conf for scores in self.classes.values()], 0).argmax())
+        f1 = np.mean([scores.f1_by_conf for scores in self.classes.values()], 0)
+        best = int(np.flatnonzero(f1 == f1.max())[-1])
         classes = {
             name: {
                 "labels": scores.labels,

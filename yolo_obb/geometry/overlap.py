@@ -61,7 +61,7 @@ def _prepare(corners: Array) -> tuple[Array, Array, Array]:
             )
             if abs(doubled) > largest:
                 best, largest = (ring if doubled > 0 else (d, c, b, a)), abs(doubled)
-        sizes[n] = largest / 2
+        sizes[n] = largest / 2 if np.isfinite(quad.sum()) else 0.0
         for axis in range(2):
             for k in range(4):
                 outlines[n, k, axis] = quad[best[k], axis]
@@ -134,7 +134,7 @@ def _cells(bounds: Array, i: int, grid: tuple[float, float, float, int, int]) ->
 def _index(bounds: Array, sizes: Array) -> tuple[tuple[float, float, float, int, int], Array, Array, Array]:
     """A grid, and for each cell a linked list of the boxes that reach into it: (grid, first, following, members)."""
     # Flat and non-finite boxes overlap nothing, and stay out.
-    usable = np.array([i for i in range(len(bounds)) if 0 < sizes[i] < np.inf and np.isfinite(bounds[i].sum())])
+    usable = np.array([i for i in range(len(bounds)) if 0 < sizes[i] < np.inf])
     left, top, right, bottom, squares = np.inf, np.inf, -np.inf, -np.inf, 0.0
     for i in usable:
         left, top = min(left, bounds[i, 0]), min(top, bounds[i, 1])
@@ -165,8 +165,6 @@ def _index(bounds: Array, sizes: Array) -> tuple[tuple[float, float, float, int,
 def _neighbours(bounds: Array, i: int, index: tuple, last_asker: Array, found: Array) -> int:
     """Write the indexed boxes that share a cell with box `i` into `found`, each once, and return their number."""
     grid, first, following, members = index
-    if not np.isfinite(bounds[i].sum()):
-        return 0
     x0, y0, x1, y1 = _cells(bounds, i, grid)
     count = 0
     for y in range(y0, y1):
@@ -188,7 +186,7 @@ def _overlapping_pairs(first: Array, second: Array) -> Array:
     index, scratch = _index(second_bounds, second_sizes), _scratch()
     last_asker, found = np.full(len(second), -1), np.empty(len(second), np.int64)
     pairs = []
-    for i in range(len(first)):
+    for i in np.flatnonzero(first_sizes):
         for j in found[: _neighbours(first_bounds, i, index, last_asker, found)]:
             if _shared_bound(first_bounds, i, second_bounds, j) > 0:
                 shared = min(_shared_area(first[i], second[j], scratch), first_sizes[i], second_sizes[j])
@@ -203,7 +201,7 @@ def _greedy(ranked: Array, groups: Array, threshold: float) -> Array:
     index, scratch = _index(bounds, sizes), _scratch()
     last_asker, found = np.full(len(ranked), -1), np.empty(len(ranked), np.int64)
     keep = np.ones(len(ranked), np.bool_)
-    for i in range(len(ranked)):
+    for i in np.flatnonzero(sizes):
         if not keep[i]:
             continue
         for j in found[: _neighbours(bounds, i, index, last_asker, found)]:

@@ -12,9 +12,10 @@ from yolo_obb.errors import InputError
 from yolo_obb.media.frames import Timing
 from yolo_obb.structures import Array
 
-VIDEO_SUFFIXES = frozenset(
-    {".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"}
-)  # fmt: skip
+VIDEO_SUFFIXES = frozenset({
+    ".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm",
+    ".wmv",
+})  # fmt: skip
 _USUAL_RATE = 25
 _BT601, _BT709, _LIMITED_RANGE = 6, 1, 1  # FFmpeg's numbers
 

@@ -54,10 +54,10 @@ class Run:
         workers = min(os.cpu_count() or 1, _MOST_WORKERS) * is_gpu if settings.workers is None else settings.workers
         self.images.hold_in_memory(settings.cache, workers)
         learner = Learner(network, settings, self.device)
+        precision, (height, width) = str(learner.half or torch.float32).removeprefix("torch."), batches.size
         console.say(
-            f"Training {sum(parameter.numel() for parameter in network.parameters()):,} parameters on {self.device} in "
-            f"{str(learner.half or torch.float32).removeprefix('torch.')}: {len(self.train):,} images, "
-            f"{batches.samples:,} {'crops' if batches.crop else 'samples'} of {batches.size[1]}x{batches.size[0]} an epoch"
+            f"Training on {self.device} in {precision}: {len(self.train):,} images, "
+            f"{batches.samples:,} {'crops' if batches.crop else 'samples'} of {width}x{height} an epoch"
         )
         scoring = config.Val(ap=self.dataset.keys.ap, batch=8 if is_gpu else 1)
         return Loop(learner, batches, workers, self.val, scoring, metadata)

@@ -20,6 +20,7 @@ ANCHORS = 3  # a cell
 _OBJECTNESS_BY_STRIDE = {8: 4.0, 16: 1.0, 32: 0.4}
 _REFERENCE_SIDE = 640  # the gains and the starting biases were set for this input
 _REFERENCE_CLASSES = 80
+_SQUARE = 1.15  # length over width
 
 
 class Outputs(nn.Module):
@@ -36,9 +37,14 @@ class Outputs(nn.Module):
         self.objectness.bias.data += math.log(8 / (_REFERENCE_SIDE / stride) ** 2)
         self.classes.bias.data += math.log(0.6 / max(nc - 1, 1))
         self.angles.bias.data += math.log(bell / (coder.BINS - bell))
-        # Independent random rows give the features no coherent signal, and the angle stalls for thousands of steps.
-        # Rows that start as one wave round the circle ask them for cos 2a and sin 2a from the first step.
-        turns = torch.arange(coder.BINS) * (2 * math.pi / coder.BINS)
+        self.start_angles(period=180)
+
+    def start_angles(self, period: int) -> None:
+        """Start the angle's weights as one wave that repeats every `period` degrees.
+
+        Independent random rows give the features no coherent signal, and the angle stalls for thousands of steps.
+        """
+        turns, channels = torch.arange(coder.BINS) * (2 * math.pi / period), self.angles.in_features
         wave = torch.stack([turns.cos(), turns.sin()], 1) @ torch.randn(2, channels) * (2 / math.sqrt(channels))
         self.angles.weight.data = wave.repeat(ANCHORS, 1)
 
@@ -87,6 +93,10 @@ class CSLHead(Head):
 
     def adapt(self, corners: Array) -> str | None:
         sizes = torch.from_numpy(to_rectangles(corners)[:, 2:4]).clamp(min=2)
+        is_mostly_square = (sizes[:, 0] / sizes[:, 1]).median() < _SQUARE
+        if is_mostly_square and not self.anchors_chosen:  # such boxes look the same after a quarter turn
+            for level in range(len(self.levels)):
+                self.outputs(level).start_angles(period=90)
         if self.anchors_chosen and coverage(sizes, self.anchors.flatten(0, 1)) > 0.98:
             return None
         fitted = fit_anchors(sizes, self.anchors.numel() // 2)
