@@ -9,6 +9,8 @@ import numpy as np
 import shapely
 import yaml
 
+from yolo_obb.datasets.description import read_dataset
+from yolo_obb.datasets.indexing import load_split
 from yolo_obb.evaluation.metrics import Scorer
 from yolo_obb.geometry.overlap import overlaps
 from yolo_obb.geometry.rectangles import to_corners
@@ -91,3 +93,24 @@ def run_python(code):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def load(split="val", **keys):
+    """A split of the dataset in the current folder."""
+    return load_split(read_dataset(write_yaml("data.yaml", **{split: "images", "names": ["car", "bus"]} | keys)), split)
+
+
+def voc_xml(*objects, size=(512, 640)):
+    """`objects` are (name, the XML of its shape)."""
+    body = "".join(f"<object><name>{name}</name>{shape}</object>\n" for name, shape in objects)
+    header = f"<filename>wrong.jpg</filename><size><width>{size[1]}</width><height>{size[0]}</height></size>"
+    return f"<annotation>{header}\n{body}</annotation>"
+
+
+def tags(parent, **values):
+    return f"<{parent}>{''.join(f'<{tag}>{value}</{tag}>' for tag, value in values.items())}</{parent}>"
+
+
+def polygon_xml(rectangle):
+    corners = to_corners(rectangle)[0]
+    return tags("polygon", **{f"{axis}{n + 1}": corners[n, "xy".index(axis)] for n in range(4) for axis in "xy"})

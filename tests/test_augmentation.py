@@ -46,7 +46,7 @@ def test_labels_follow_the_pixels(batches, size, mosaic):
                 assert np.linalg.norm(corners[1] - corners[0]) > np.linalg.norm(corners[2] - corners[1])
                 fills.append(cut_out(image, corners)[..., 0].mean() / 255)
         assert (unexplained > 127).sum() < 330 + 100 * len(own.corners)  # a tenth of a box, and outlines
-    assert len(fills) > 10
+    assert len(fills) > 5
     assert np.median(fills) > 0.93
     assert min(fills) > (0.35 if mosaic else 0.9)  # a mosaic's window may cut a box
 

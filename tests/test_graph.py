@@ -115,7 +115,7 @@ def test_a_plugin_trains_and_its_edits_are_not_served_from_the_cache(command, fe
     ]
     image = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     before = YOLO(weights, plugin)(image, conf=0, imgsz=64, iou=1)[0].obb.conf
-    write_file(plugin, PLUGIN.replace("* 1", "* 999"))
+    write_file(plugin, PLUGIN.replace("* 1", "+ 20"))
     assert not np.allclose(YOLO(weights, plugin)(image, conf=0, imgsz=64, iou=1)[0].obb.conf, before, rtol=0.05)
     del registry.BLOCKS["Mine"]
     assert "plugins=FILE" in command("val", 2, model=weights).err

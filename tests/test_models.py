@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import boxes
+from helpers import boxes, random_boxes
 
 from yolo_obb import YOLO, catalog
 from yolo_obb.architecture import read_architecture
@@ -82,3 +82,16 @@ def test_folding_and_onnx_keep_the_results(name):
     found = OnnxBackend(graph)(images.numpy(), -1)
     assert np.abs(found.scores - expected.scores).max() < 1e-3
     assert (np.abs(found.corners - expected.corners) < 0.1).mean() > 0.99
+
+
+@pytest.mark.parametrize("name", ["mldet-tiny.yaml"])
+def test_a_crowded_image_needs_under_twice_the_memory(name):
+    def peak_bytes(count):
+        network, images = build(name), noise(4, 512, 512)
+        targets = to_targets([random_boxes(count, 512), *(random_boxes(20, 512, seed) for seed in (1, 2, 3))])
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+            sum(network.head.loss(network.maps(images), targets).values()).backward()
+        events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+        return np.cumsum([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]).max()
+
+    assert 10**7 < peak_bytes(2000) < 2 * peak_bytes(20)

@@ -12,11 +12,11 @@ from yolo_obb.loader import open_model, use_plugins
 if TYPE_CHECKING:
     from yolo_obb.evaluation.metrics import Metrics
 
-_ASKS_FOR_FILES = ("save", "save_txt", "save_crop", "plots", "project", "name")
+_ASKS_FOR_FILES = ("save", "save_txt", "save_crop", "save_dota", "plots", "project", "name")
 
 
 class YOLO:
-    """A model YAML, weights or an exported file. Only `train` and `export` write files without being asked."""
+    """A model YAML, weights or an exported file. `val`, `predict` and `check` write files only when asked."""
 
     def __init__(self, model: str | Path | None = None, plugins: str | Path | Sequence[str | Path] = ()) -> None:
         settings = config.Model.parse({"model": model, "plugins": plugins})
@@ -63,6 +63,24 @@ class YOLO:
         from yolo_obb.modes.info import info
 
         return info(self._model, self._settings(config.Info, keys))
+
+    @staticmethod
+    def check(**keys: Any) -> dict[str, Any]:
+        from yolo_obb.modes.check import check
+
+        return check(config.Check.parse({"plots": False} | keys), _asks_for_files(keys))
+
+    @staticmethod
+    def prepare(**keys: Any) -> dict[str, Any]:
+        from yolo_obb.modes.prepare import command
+
+        return command(config.Prepare.parse(keys))
+
+    @staticmethod
+    def demo(**keys: Any) -> dict[str, Any]:
+        from yolo_obb.modes.demo import command
+
+        return command(config.Demo.parse(keys))
 
     def _settings(self, mode: type[config.Settings], keys: dict[str, Any]) -> config.Settings:
         if "model" in keys:

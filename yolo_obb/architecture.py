@@ -81,10 +81,8 @@ def _read(path: Path, readers: tuple[Path, ...]) -> tuple[dict[str, Any], list[_
     if path.resolve() in readers:
         raise InputError(f"{path}: is its own `base`")
     file = _File.parse(read_yaml(path), path)
-    config.Train.parse(file.recipe, f"{path}: recipe")
+    config.suggestions(file.recipe, f"{path}: recipe")
     InferenceDefaults.parse(file.inference, f"{path}: inference")
-    if forbidden := file.recipe.keys() & config.CALLERS_KEYS:
-        raise InputError(f"{path}: recipe: only the caller can set '{min(forbidden)}'")
 
     keys: dict[str, Any] = {}
     drafts: list[_Draft] = []

@@ -35,6 +35,12 @@ def _device(value: Any) -> str:
     raise ValueError("give auto, cpu, or one GPU's number, such as 0")
 
 
+def _tile(side: int) -> int:
+    if side and side < 32:
+        raise ValueError("a tile's side is at least 32, or 0 for no tiles")
+    return side
+
+
 def _spelled_as(*choices: str) -> BeforeValidator:
     by_folded = {choice.casefold(): choice for choice in choices}
     return BeforeValidator(lambda value: by_folded.get(str(value).casefold(), value))
@@ -46,6 +52,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Gain = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Zoom = Annotated[float, Field(ge=0.01, le=16)]
+Tile = Annotated[int, AfterValidator(_tile)]
+WrittenFormat = Literal["yolo", "dota", "coco"]
 ApForm = Literal["all-points", "11-point"]
 Overlap = Literal["exact", "probiou"]
 Runtime = Literal["auto", "pytorch", "onnx", "openvino"]
@@ -110,12 +118,14 @@ class Device(Schema):
 class Inference(Device, Model):
     imgsz: ImageSize | None = key(None, "long side, or height,width, or native; by default the model's own")
     zoom: Zoom | None = key(None, "with imgsz=native, rescale the source by this; by default the model's own")
+    tile: Tile | None = key(None, "cut the source into tiles of this side; 0 never does; by default the model's own")
+    tile_overlap: int | None = key(None, "source pixels that neighbouring tiles share", ge=0)
     conf: Share = key(0.25, "lowest score to keep")
     iou: Share | None = key(None, "NMS drops a box that overlaps a better one by more; by default the model's own")
     agnostic_nms: bool = key(False, "let boxes of different classes suppress each other")
     max_det: Count = key(10_000, "most detections in one image")
     classes: Annotated[list[str] | None, BeforeValidator(_items)] = key(None, "keep only these, by name or number")
-    batch: Count = key(1, "images that go through the network together")
+    batch: Count = key(1, "images or tiles that go through the network together")
     runtime: Runtime = key("auto", "auto, pytorch, onnx or openvino")
     half: bool | None = key(None, "16-bit arithmetic; by default on where the runtime and hardware gain by it")
 
@@ -129,6 +139,7 @@ class Predict(Output, Inference):
     save_txt: bool = key(False, "write YOLO-OBB labels")
     save_conf: bool = key(False, "add the score to those labels")
     save_crop: bool = key(False, "write each object, turned level, as an image")
+    save_dota: bool = key(False, "write the files for DOTA's test server; conf then defaults to 0.01")
     show: bool = key(False, "show the annotated frames in a window")
     show_labels: bool = key(True, "draw each box's class and score")
     line_width: Count | None = key(None, "outline width in pixels; by default it follows the image size")
@@ -149,7 +160,7 @@ class Val(Output, Inference):
 
 
 class Train(Output, Device, Model):
-    """Train a model. The `recipe` in its YAML replaces the defaults below, and your keys replace both."""
+    """Train a model. The model's `recipe`, the dataset's `settings` and your keys replace these defaults, in turn."""
 
     data: File | None = key(None, "a dataset YAML: a path or a bundled name")
     pretrained: Annotated[bool | File, Field(union_mode="left_to_right")] = key(
@@ -165,6 +176,8 @@ class Train(Output, Device, Model):
     crop: int | None = key(
         None, "with imgsz=native, the side of a crop; 0 takes whole images; by default it follows the labels", ge=0
     )
+    tile: Tile | None = key(None, "the images are tiles of this side, or are to be scored in such tiles")
+    tile_overlap: int | None = key(None, "source pixels that neighbouring tiles share", ge=0)
     background: Share = key(0.3, "share of crops taken anywhere, not near an object")
     seed: int = key(0, "fixes the starting weights and the augmentation", ge=0, lt=2**63)
     workers: int | None = key(None, "loader processes; by default none on a CPU, up to 8 for a GPU", ge=0)
@@ -219,6 +232,24 @@ class Info(Model):
     imgsz: ImageSize = key(640, "the input size to count at")
 
 
+class Check(Output):
+    """Read a dataset, and report its counts, repairs and skips."""
+
+    data: File | None = key(None, "a dataset YAML: a path or a bundled name")
+    plots: bool = key(True, "plot classes, sizes and angles, and draw a sheet of labels for each split")
+
+
+class Prepare(Output):
+    """Build a bundled dataset from its download, or convert or tile any dataset."""
+
+    data: File | None = key(None, "a dataset YAML: a path or a bundled name")
+    source: File | None = key(None, "the download's folder, if it is not under YOLO_OBB_DATASETS")
+    seed: int = key(0, "fixes which images are drawn, and their splits", ge=0)
+    format: WrittenFormat | None = key(None, "write a copy with yolo, dota or coco labels")
+    tile: Tile | None = key(None, "write a copy cut into tiles of this side")
+    tile_overlap: int | None = key(None, "pixels that neighbouring tiles share", ge=0)
+
+
 class Demo(Output):
     """Render aerial scenes, train a small model on them, and annotate a rendered clip."""
 
@@ -231,6 +262,8 @@ MODES: dict[str, type[Schema]] = {
     "predict": Predict,
     "export": Export,
     "info": Info,
+    "check": Check,
+    "prepare": Prepare,
     "demo": Demo,
 }
 
@@ -247,3 +280,12 @@ def result_folder(settings: Output, mode: str) -> Path:
 
 # A model or dataset file may suggest settings, but never which code runs or which files are read and written.
 CALLERS_KEYS = {*Model.model_fields, *Output.model_fields, "data", "pretrained", "resume"}
+# Weights remember these, since they set how large things reach the network.
+SCALING_KEYS = ("imgsz", "zoom", "tile", "tile_overlap")
+
+
+def suggestions(keys: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """A file's training keys, checked."""
+    if forbidden := keys.keys() & CALLERS_KEYS:
+        raise InputError(f"{origin}: only the caller can set '{min(forbidden)}'")
+    return Train.parse(keys, origin).model_dump(mode="json", exclude_unset=True)

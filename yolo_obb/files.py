@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -35,11 +36,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def write(path: Path, content: bytes | str) -> None:
     with replacing(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
-def write_json(path: Path, content: object) -> None:
-    write(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+def write_json(path: Path, content: object, indent: int | None = 2) -> None:
+    write(path, json.dumps(content, indent=indent, ensure_ascii=False) + "\n")
 
 
 def write_yaml(path: Path, content: object) -> None:
@@ -98,6 +99,11 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("YOLO_OBB_CACHE") or user_cache_path("yolo-obb", appauthor=False))
+
+
+def file_name(text: str) -> str:
+    """`text` as one part of a path, on any system."""
+    return re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.', "_", text)
 
 
 def table_text(text: str) -> str:

@@ -73,12 +73,12 @@ class Model:
         if self.is_untrained:
             console.warn(f"{self.path.name} is a model's description: its weights are random until it is trained")
 
-    def pipeline(self, settings: config.Inference) -> Pipeline:
+    def pipeline(self, settings: config.Inference, for_scoring: bool = False) -> Pipeline:
         choice = settings.runtime, settings.device, settings.half
         if choice not in self._backends:
             self.warn_if_untrained()
             self._backends[choice] = self._new_backend(*choice)
-        return Pipeline(self._backends[choice], self.metadata, settings)
+        return Pipeline(self._backends[choice], self.metadata, settings, for_scoring)
 
     def _new_backend(self, runtime: config.Runtime, device: str, half: bool | None) -> Backend:
         is_fixed_to_cpu = self.is_exported or runtime in ("onnx", "openvino")
@@ -159,7 +159,7 @@ def describe(network: "Network", names: list[str]) -> Metadata:
         names=names,
         stride=network.stride,
         inference=architecture.inference,
-        **{name: value for name, value in architecture.recipe.items() if name in ("imgsz", "zoom")},
+        **{name: value for name, value in architecture.recipe.items() if name in config.SCALING_KEYS},
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from yolo_obb.config import Count, ImageSize, Schema, Share, Zoom
+from yolo_obb.config import Count, ImageSize, Schema, Share, Tile, Zoom
 from yolo_obb.errors import InputError
 
 FORMAT_VERSION = 1
@@ -29,6 +29,8 @@ class Metadata(Schema):
     stride: Count  # the input's sides are multiples of this
     imgsz: ImageSize = 640
     zoom: Zoom = 1.0
+    tile: Tile | None = None
+    tile_overlap: int | None = None
     inference: InferenceDefaults = InferenceDefaults()
     trained_on: str = ""  # the fingerprints of the training images, separated by spaces
 

@@ -1,10 +1,10 @@
 """The dataset YAML: where the images are, what the classes are called, and how they are scored."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict
 
@@ -12,9 +12,10 @@ from yolo_obb import catalog, config
 from yolo_obb.errors import InputError
 from yolo_obb.files import read_text, read_yaml
 from yolo_obb.media.images import IMAGE_SUFFIXES
-from yolo_obb.media.listing import files_under, suffix
+from yolo_obb.media.listing import as_spelled, files_under, stem, suffix
 
 SPLITS = ("train", "val", "test")
+_DEEPEST_BASE = 8
 
 
 def _names(value: Any) -> Any:
@@ -30,6 +31,16 @@ def _names(value: Any) -> Any:
 
 
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Format = Literal["yolo", "dota", "voc", "coco", "ucas-aod", "dronevehicle", "label-studio"]
+Angles = Literal["radians-clockwise", "radians-anticlockwise", "degrees-clockwise", "degrees-anticlockwise"]
+
+
+class Preparation(config.Schema):
+    """How a dataset's folder is built from a download."""
+
+    method: Literal["mivehicle", "tiles", "shuffle"]
+    source: str  # the download's dataset YAML
+    empty_tiles: bool = True
 
 
 class Keys(config.Schema):
@@ -42,8 +53,18 @@ class Keys(config.Schema):
     test: Texts = []
     names: Annotated[list[str], BeforeValidator(_names)]
     nc: int | None = None
-    format: Literal["yolo"] = "yolo"
+    format: Annotated[Format, BeforeValidator(lambda value: str(value).lower())] = "yolo"
+    labels: Annotated[
+        dict[Literal["train", "val", "test"], str],
+        BeforeValidator(lambda value: dict.fromkeys(SPLITS, value) if isinstance(value, str) else value),
+    ] = {}
+    angles: Angles | None = None  # of five-number boxes in COCO
+    aliases: dict[str, str] = {}
+    ignore: Texts = []
     ap: config.ApForm = "all-points"
+    settings: dict[str, Any] = {}  # training keys that belong to the data, such as its input size
+    prepare: Preparation | None = None
+    obtain: str = ""  # what to download, and from where
 
 
 @dataclass(frozen=True)
@@ -56,11 +77,18 @@ class Dataset:
     def names(self) -> list[str]:
         return self.keys.names
 
-    def has(self, split: str) -> bool:
-        return bool(getattr(self.keys, split))
+    @property
+    def splits(self) -> list[str]:
+        return [split for split in SPLITS if getattr(self.keys, split)]
+
+    def changed(self, **keys: Any) -> Self:
+        return replace(self, keys=self.keys.model_copy(update=keys))
+
+    def exists(self, split: str) -> bool:
+        return split in self.splits and all(self._find(entry) for entry in getattr(self.keys, split))
 
     def images(self, split: str) -> list[str]:
-        if not self.has(split):
+        if split not in self.splits:
             raise InputError(f"{self.file}: has no `{split}` key")
         images = []
         for entry in getattr(self.keys, split):
@@ -72,43 +100,84 @@ class Dataset:
         return list(dict.fromkeys(images))
 
     def locate(self, entry: str, key: str) -> Path:
+        """The file or folder that a key's value names."""
+        if path := self._find(entry):
+            return path
+        advice = f" {self.keys.obtain.strip()} Put it in {self.root}." if self.keys.obtain else ""
+        missing = os.path.normpath(self.root / entry) if self.root.is_dir() else self.root
+        raise InputError(f"{self.file.name if advice else self.file}: {key}: {missing} does not exist.{advice}")
+
+    def _find(self, entry: str) -> Path | None:
         entry = os.path.expanduser(entry.replace("\\", "/"))
         # Roboflow writes ../train/images for a folder that lies beside the YAML file.
-        candidates = [Path(os.path.normpath(self.root / name)) for name in (entry, entry.removeprefix("../"))]
-        for path in candidates:
-            if path.exists():
-                return path
-        raise InputError(f"{self.file}: {key}: {candidates[0]} does not exist")
+        paths = (as_spelled(os.path.normpath(self.root / name)) for name in (entry, entry.removeprefix("../")))
+        return next((Path(path) for path in paths if os.path.exists(path)), None)
 
     def _listed(self, path: Path) -> list[str]:
-        images = []
+        if suffix(path.name) in (".json", ".xml", *IMAGE_SUFFIXES):
+            raise InputError(
+                f"{self.file}: {path} is not a folder or list of images. A label file goes under `labels`."
+            )
+        images, by_stem = [], dict[str, str]()
         for number, line in enumerate(read_text(path).splitlines(), 1):
             if not (entry := line.strip().strip('"').replace("\\", "/")):
                 continue
-            if suffix(entry) not in IMAGE_SUFFIXES:
-                raise InputError(f"{path}:{number}: '{entry:.100}' is not the path of an image")
-            beside = os.path.normpath(os.path.join(path.parent, entry))
-            images.append(beside if os.path.exists(beside) else os.path.normpath(os.path.join(self.root, entry)))
+            if suffix(entry) in IMAGE_SUFFIXES:
+                beside = os.path.normpath(os.path.join(path.parent, entry))
+                images.append(beside if os.path.exists(beside) else os.path.normpath(os.path.join(self.root, entry)))
+                continue
+            # VOC's ImageSets name each image by its stem alone.
+            by_stem = by_stem or self._voc_images()
+            if entry not in by_stem:
+                raise InputError(
+                    f"{path}:{number}: '{entry:.100}' is not an image's path, nor one's name in JPEGImages"
+                )
+            images.append(by_stem[entry])
         return images
+
+    def _voc_images(self) -> dict[str, str]:
+        folders = [folder for folder in self.root.iterdir() if folder.name.lower().startswith("jpegimages")]
+        return {
+            stem(path): path
+            for folder in folders
+            if folder.is_dir()
+            for path in files_under(str(folder), IMAGE_SUFFIXES)
+        }
 
 
 def datasets_folder() -> Path:
     return Path(os.environ.get("YOLO_OBB_DATASETS") or "datasets").expanduser().absolute()
 
 
-def read_dataset(name: str | Path) -> Dataset:
-    file = catalog.find("data", name).absolute()
-    content = {key: value for key, value in read_yaml(file, as_text=True).items() if value not in ("", "null", "~")}
-    for key in content.keys() - Keys.model_fields.keys():
-        close = get_close_matches(key.lower(), Keys.model_fields.keys() - content.keys(), n=1, cutoff=0.74)
-        if close:
-            raise InputError(f"{file}: unknown key '{key}'. Did you mean '{close[0]}'?")
+def read_dataset(name: str | Path | None, beside: Path = Path()) -> Dataset:
+    if name is None:
+        raise InputError("data= is missing: name a dataset YAML, your own or a bundled one such as mivehicle.yaml")
+    file = catalog.find("data", name, beside).absolute()
+    content, home = _content(file, 0)
     keys = Keys.parse(content, file)
     if keys.nc not in (None, len(keys.names)):
         raise InputError(f"{file}: nc is {keys.nc}, but `names` lists {len(keys.names)}")
+    settings = config.suggestions(keys.settings, f"{file}: settings")
     path = Path(keys.path.replace("\\", "/")).expanduser()
-    if file.parent == catalog.bundled("data").absolute():
-        return Dataset(file, datasets_folder() / path, keys)
-    # Beside the file first; then where Ultralytics looks.
-    roots = [file.parent / path, path.absolute(), datasets_folder() / path]
-    return Dataset(file, next((root for root in roots if root.is_dir()), roots[0]), keys)
+    if home == catalog.bundled("data").absolute():
+        roots = [datasets_folder() / path]
+    else:  # beside the file first; then where Ultralytics looks
+        roots = [home / path, path.absolute(), datasets_folder() / path]
+    found = (Path(as_spelled(os.path.normpath(root))) for root in roots)
+    return Dataset(file, next((root for root in found if root.is_dir()), roots[0]), keys).changed(settings=settings)
+
+
+def _content(file: Path, depth: int) -> tuple[dict[str, Any], Path]:
+    """The file's keys over those of its `base`, and the folder of the file that gives `path`."""
+    written = read_yaml(file, as_text=True)
+    content: dict[str, Any] = {}
+    home = file.parent
+    if base := written.pop("base", None):
+        if depth == _DEEPEST_BASE:
+            raise InputError(f"{file}: is its own `base`")
+        content, base_home = _content(catalog.find("data", str(base), file.parent).absolute(), depth + 1)
+        home = home if "path" in written else base_home
+    for key in written.keys() - Keys.model_fields.keys():
+        if close := get_close_matches(key.lower(), Keys.model_fields.keys() - written.keys(), n=1, cutoff=0.74):
+            raise InputError(f"{file}: unknown key '{key}'. Did you mean '{close[0]}'?")
+    return {key: value for key, value in (content | written).items() if value not in ("", "null", "~")}, home

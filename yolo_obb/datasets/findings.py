@@ -35,6 +35,18 @@ def report(findings: Iterable[Finding], examples: int = 3) -> None:
     places = defaultdict(list)
     for finding in findings:
         places[finding.kind, finding.cause].append(finding.where)
-    for (kind, cause), where in places.items():
+    causes = sorted(places.items(), key=lambda entry: (entry[0][0] != "unreadable", -len(entry[1])))
+    for (kind, cause), where in causes[: 10 * examples]:
         more = f" and {len(where) - examples} more" if len(where) > examples else ""
         console.warn(f"{len(where)} {kind}: {cause}: {', '.join(where[:examples])}{more}")
+    if rest := causes[10 * examples :]:
+        console.warn(f"{sum(len(where) for _, where in rest)} more findings; `yolo-obb check` lists them all")
+
+
+def report_shared(shared: list[dict[str, str]]) -> None:
+    """`shared` gives, for each picture that is in several splits, its file in each."""
+    by_splits = defaultdict(list)
+    for copies in shared:
+        by_splits[" and ".join(copies)].append(" = ".join(dict.fromkeys(copies.values())))
+    for splits, examples in by_splits.items():
+        console.warn(f"{len(examples)} images are in both {splits}, such as {examples[0]}")

@@ -1,49 +1,150 @@
-"""Reads a split's labels and checks them against its images."""
+"""Reads a split's labels, checks them against its images, and caches the result away from the data."""
+
+import hashlib
+import os
+import re
+import time
+from array import array
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
+from yolo_obb.cache import Cache, digest
 from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.findings import Finding, LabelError, place
-from yolo_obb.datasets.formats import READERS
-from yolo_obb.datasets.formats.base import Label
+from yolo_obb.datasets.formats import open_reader
+from yolo_obb.datasets.formats.base import Label, Reader
 from yolo_obb.datasets.split import Split
-from yolo_obb.errors import InputError
+from yolo_obb.errors import InputError, nearest
 from yolo_obb.geometry.overlap import areas
 from yolo_obb.media.images import image_size
 from yolo_obb.structures import Boxes
 
+_SECOND = 10**9
+_CLOCK_TICK = _SECOND // 20  # file times are no coarser than this, unless they are whole seconds
 
-def load_split(dataset: Dataset, split: str) -> Split:
-    reader = READERS[dataset.keys.format](dataset, split, dataset.images(split))
-    if not any(reader.files):
-        raise InputError(f"{dataset.file}: {split}: no image has a label file. Looked in {reader.searched[0]}")
-    findings = reader.findings
-    images, sizes, counts, kept = [], [], [], list[Label]()
-    for index, (image, file) in enumerate(zip(reader.images, reader.files, strict=True)):
-        try:
-            size = image_size(image)
-            labels = reader.read(index, *size) if file else []
-        except LabelError as error:
-            findings.append(Finding("unreadable", error.cause, place(file, error.line)))
-            continue
-        except InputError as error:
-            where, _, cause = str(error).rpartition(": ")
-            findings.append(Finding("unreadable", cause, where))
-            continue
-        before = len(kept)
-        for label in labels:
-            if int(label.name) >= len(dataset.names):
-                findings.append(Finding("skipped", f"class {label.name} is not in `names`", place(file, label.line)))
-            elif not areas(np.reshape(label.corners, (1, 4, 2)))[0]:
-                findings.append(Finding("skipped", "box with no area", place(file, label.line)))
-            else:
-                kept.append(label)
-                if label.repair:
-                    findings.append(Finding("repaired", label.repair, place(file, label.line)))
-        images.append(image)
-        sizes.append(size)
-        counts.append(len(kept) - before)
-    if not images:
-        raise InputError(str(findings[0]))
-    boxes = Boxes.of([label.corners for label in kept], [label.name for label in kept])
-    return Split(dataset.names, images, np.array(sizes), boxes, np.cumsum([0, *counts]), findings)
+
+def load_split(dataset: Dataset, split: str, needs_labels: bool = True) -> Split:
+    reader = open_reader(dataset, split)
+    if needs_labels and not reader.files:
+        advice = " For DOTA's test server, use predict save_dota=True." if dataset.keys.format == "dota" else ""
+        advice = advice if split == "test" else " Set `format`, or `labels`, in the YAML."
+        raise InputError(
+            f"{dataset.file}: {split}: found no {dataset.keys.format} labels in {reader.searched[0]}, "
+            f"or beside the images.{advice}"
+        )
+    return Split.from_bytes(Cache(_state(reader)).get("index", lambda: _Indexer(reader).read().to_bytes()))
+
+
+def _state(reader: Reader) -> str | None:
+    """Changes whenever the result could. None just after an edit, when a second one might get the same time."""
+    paths, stamps = [*reader.images, *reader.files], array("q")
+    try:
+        for status in map(os.stat, paths):
+            # Unlike the time of modification, the time of change cannot be set back.
+            stamps.extend((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    except OSError:
+        return None
+    newest = max(stamps[2::3])
+    if time.time_ns() - newest < (_CLOCK_TICK if newest % _SECOND else 2 * _SECOND):
+        return None
+    text = "\n".join([_code_digest(), reader.dataset.keys.model_dump_json(), reader.split, *paths])
+    return hashlib.sha256(os.fsencode(text) + stamps.tobytes()).hexdigest()
+
+
+@cache
+def _code_digest() -> str:
+    package = Path(__file__).parents[1]
+    return digest(path for part in ("datasets", "media", "geometry") for path in sorted((package / part).rglob("*.py")))
+
+
+class _Classes:
+    """From a class as a file gives it to its number, or to the reason that it has none."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._names = dataset.names
+        self._meanings: dict[str, int | str] = {_folded(name): number for number, name in enumerate(self._names)}
+        self._meanings |= {name: number for number, name in enumerate(self._names)}
+        for alias, name in dataset.keys.aliases.items():
+            if not isinstance(number := self._meanings.get(name, self._meanings.get(_folded(name))), int):
+                raise InputError(f"{dataset.file}: aliases: '{name}' is not in `names`. {nearest(name, self._names)}")
+            self._define(alias, number)
+        for name in dataset.keys.ignore:
+            self._define(name, f"class '{name}' is under `ignore`")
+        self.resolve = cache(self._resolve)
+
+    def _define(self, name: str, meaning: int | str) -> None:
+        self._meanings |= {spelling: meaning for spelling in (*self._names, name) if _folded(spelling) == _folded(name)}
+        self._meanings[_folded(name)] = meaning
+
+    def _resolve(self, name: str | int) -> int | str:
+        if isinstance(name, int):
+            name = self._names[name] if name < len(self._names) else str(name)
+        return self._meanings.get(name, self._meanings.get(_folded(name), f"class '{name:.60}' is not in `names`"))
+
+
+def _folded(name: str) -> str:
+    """`Freight car`, `freight_car` and `freight-car` are one class."""
+    return re.sub(r'[\s,;"_-]', "", name).casefold()
+
+
+class _Indexer:
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.classes = reader, _Classes(reader.dataset)
+        self.findings: list[Finding] = []
+        self.images: list[str] = []
+        self.files: list[str] = []
+        self.shapes: list[tuple[int, int, int]] = []  # height, width, border
+        # Flat arrays: a million labels as objects would keep the garbage collector busy.
+        self.corners, self.facts = array("d"), array("q")  # facts: image, class, difficult, line
+
+    def read(self) -> Split:
+        reader = self.reader
+        sources = reader.sources() if reader.files else [""] * len(reader.images)
+        for index, (image, source) in enumerate(zip(reader.images, sources, strict=True)):
+            if isinstance(source, Finding):
+                self.findings.append(source)
+                continue
+            try:
+                height, width = image_size(image)
+                self._add(image, source, height, width, reader.read(index, height, width) if source else [])
+            except LabelError as error:
+                self.findings.append(Finding("unreadable", error.cause, place(source, error.line)))
+            except InputError as error:
+                file = image if str(error).startswith(f"{image}: ") else source
+                self.findings.append(Finding("unreadable", str(error).removeprefix(f"{file}: "), file))
+        if reader.files and not any(self.files):
+            causes = sorted(self.findings, key=lambda finding: finding.kind != "unreadable")
+            raise InputError(f"{causes[0]}. No image of `{reader.split}` could be read with its labels.")
+        return self._split()
+
+    def _add(self, image: str, file: str, height: int, width: int, labels: list[Label]) -> None:
+        if not file and self.reader.files:
+            self.findings.append(Finding("repaired", "no label file, so taken as background", image))
+        for name, corners, is_difficult, line, remark in labels:
+            number = self.classes.resolve(name) if corners else remark
+            if isinstance(number, str):
+                self.findings.append(Finding("skipped", number, place(file, line)))
+                continue
+            if remark:
+                self.findings.append(Finding("repaired", remark, place(file, line)))
+            self.corners.extend(corners)
+            self.facts.extend((len(self.images), number, is_difficult, line))
+        border = self.reader.border(height, width)
+        self.images.append(image)
+        self.files.append(file)
+        self.shapes.append((height - 2 * border, width - 2 * border, border))
+
+    def _split(self) -> Split:
+        owners, classes, difficult, lines = np.reshape(self.facts, (-1, 4)).astype(np.int64).T
+        boxes, shapes = Boxes.of(self.corners, classes, ignored=difficult), np.reshape(self.shapes, (-1, 3)).astype(int)
+        is_flat = areas(boxes.corners) < 1e-6
+        is_outside = ((boxes.corners.max(1) <= 0) | (boxes.corners.min(1) >= shapes[owners, 1::-1])).any(1) & ~is_flat
+        for cause, mask in (("box with no area", is_flat), ("box wholly outside the image", is_outside)):
+            for owner, line in zip(owners[mask].tolist(), lines[mask].tolist(), strict=True):
+                self.findings.append(Finding("skipped", cause, place(self.files[owner], line)))
+        kept = ~(is_flat | is_outside)
+        starts = np.searchsorted(owners[kept], np.arange(len(self.images) + 1))
+        findings = [*self.findings, *(self.reader.leftovers() if self.reader.files else ())]
+        return Split(self.reader.dataset.names, self.images, shapes[:, :2], shapes[:, 2], boxes[kept], starts, findings)

@@ -1,8 +1,9 @@
 """One split of a dataset, read: its images, their sizes and their labels, as columns."""
 
-import hashlib
-from concurrent.futures import ThreadPoolExecutor
+import io
+import json
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from yolo_obb.structures import Array, Boxes
 class Split:
     names: list[str]
     images: list[str]
-    sizes: Array  # (images, 2) height and width
+    sizes: Array  # (images, 2) height and width, without any border
+    borders: Array  # (images,) pixels that are cut from each side
     boxes: Boxes  # of all images, in order
     starts: Array  # (images + 1,) where each image's boxes begin
     findings: list[Finding]
@@ -27,7 +29,8 @@ class Split:
         return self.boxes[self.starts[index] : self.starts[index + 1]]
 
     def image(self, index: int) -> Array:
-        return read_image(self.images[index])
+        border, (height, width) = self.borders[index], self.sizes[index]
+        return read_image(self.images[index])[border : border + height, border : border + width]
 
     @property
     def owners(self) -> Array:
@@ -38,12 +41,20 @@ class Split:
     def unreadable(self) -> list[str]:
         return [str(finding) for finding in self.findings if finding.kind == "unreadable"]
 
-    def fingerprints(self) -> list[str]:
-        """A short digest of each image file, which a copy or a new name does not change."""
-        with ThreadPoolExecutor() as pool:
-            return list(pool.map(_fingerprint, self.images))
+    def counts(self) -> dict[str, int]:
+        return dict(zip(self.names, np.bincount(self.boxes.classes, minlength=len(self.names)).tolist(), strict=True))
 
+    def to_bytes(self) -> bytes:
+        file, boxes = io.BytesIO(), self.boxes
+        text = np.frombuffer(json.dumps([self.names, self.images, self.findings]).encode(), np.uint8)
+        for column in (text, self.sizes, self.borders, self.starts, boxes.corners, boxes.classes, boxes.ignored):
+            np.save(file, column)
+        return file.getvalue()
 
-def _fingerprint(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.sha256(file.read()).hexdigest()[:12]
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        file = io.BytesIO(content)
+        text, sizes, borders, starts, corners, classes, ignored = (np.load(file) for _ in range(7))
+        names, images, findings = json.loads(text.tobytes())
+        boxes = Boxes.of(corners, classes, ignored=ignored)
+        return cls(names, images, sizes, borders, boxes, starts, [Finding(*finding) for finding in findings])

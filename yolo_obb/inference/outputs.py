@@ -1,7 +1,6 @@
 """The files that `predict` writes, a frame at a time."""
 
 import csv
-import re
 from pathlib import Path
 from typing import Self
 
@@ -9,9 +8,10 @@ import numpy as np
 
 from yolo_obb import config
 from yolo_obb.datasets.formats.yolo import write_labels
-from yolo_obb.files import table_text
+from yolo_obb.files import file_name, table_text
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.inference.results import Result
+from yolo_obb.inference.submission import Submission
 from yolo_obb.media.drawing import cut_out
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
@@ -28,15 +28,16 @@ COLUMNS = [
 class Outputs:
     """A context manager: however the run ends, the table and the video are closed and usable."""
 
-    def __init__(self, folder: Path, settings: config.Predict, names: list[str]) -> None:
+    def __init__(self, folder: Path, settings: config.Predict, names: list[str], iou: float) -> None:
         self.folder, self.settings = folder, settings
         self._names = [table_text(name) for name in names]
-        self._crop_folders = [re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.', "_", name) for name in names]
+        self._crop_folders = [file_name(name) for name in names]
         self._file = (folder / "detections.csv").open("w", newline="", encoding="utf-8", errors="backslashreplace")
         self._table = csv.writer(self._file)
         self._table.writerow(COLUMNS)
         self._video: VideoWriter | None = None
         self._video_name = ""
+        self._submission = Submission(names, iou) if settings.save_dota else None
 
     def __enter__(self) -> Self:
         return self
@@ -44,6 +45,8 @@ class Outputs:
     def __exit__(self, *error: object) -> None:
         with self._file:
             self._close_video()
+        if self._submission:
+            self._submission.write(self.folder / "dota")
 
     def write(self, result: Result) -> None:
         frame, boxes, settings = result.input, result.detections, self.settings
@@ -51,6 +54,8 @@ class Outputs:
         stem = f"{frame.output_name}_{frame.index}" if frame.timing else frame.output_name
         if settings.save_txt:
             write_labels(self.folder / "labels" / f"{stem}.txt", boxes, *result.orig_shape, settings.save_conf)
+        if self._submission:
+            self._submission.add(Path(stem).name, boxes, *result.orig_shape)
         if settings.save_crop:
             for number, (corners, index) in enumerate(zip(boxes.corners, boxes.classes, strict=True)):
                 path = self.folder / "crops" / self._crop_folders[index] / f"{stem}_{number}.jpg"

@@ -1,43 +1,74 @@
-"""From a frame to what the network sees."""
+"""From a frame to what the network sees: one view of all of it, or a view of each tile."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from yolo_obb.config import ImageSize
+from yolo_obb.geometry.tiles import USUAL_OVERLAP, overlap_for, tile_windows
 from yolo_obb.media.images import resized
 from yolo_obb.structures import Array
+
+_LARGEST_NATIVE_VIEW = 2048
 
 
 class View(NamedTuple):
     pixels: Array  # (height, width, 3) uint8 RGB, padded below and to the right
-    to_frame: Array  # (2,) frame pixels for one of the view's, in x and y
+    window: Array  # left, top, right, bottom in the frame
+    scale: Array  # (2,) frame pixels for one of the view's, in x and y
+    is_last: bool  # of its frame
 
 
-def scaled_size(height: int, width: int, imgsz: ImageSize, zoom: float) -> tuple[int, int]:
-    """The size at which an image reaches the network, before padding."""
-    if imgsz == "native":
-        factor = zoom
-    elif isinstance(imgsz, int):
-        factor = imgsz / max(height, width)
-    else:
-        factor = min(imgsz[0] / height, imgsz[1] / width)
-    return max(round(height * factor), 1), max(round(width * factor), 1)
+@dataclass(frozen=True)
+class Scaling:
+    """How large things reach the network. With `tile`, in source pixels, `imgsz` is the size that a tile is given."""
 
+    imgsz: ImageSize
+    zoom: float = 1.0
+    tile: int | None = None  # None tiles only what is too large at native size; 0 never tiles
+    tile_overlap: int | None = None
 
-def padded_size(height: int, width: int, imgsz: ImageSize, stride: int) -> tuple[int, int]:
-    """The input that holds a scaled image: the one that `imgsz` spells out, or else the smallest."""
-    height, width = imgsz if isinstance(imgsz, tuple) else (height, width)
-    return -(-height // stride) * stride, -(-width // stride) * stride
+    def factor(self, height: int, width: int) -> float:
+        height, width = (self.tile, self.tile) if self.tile else (height, width)
+        if self.imgsz == "native":
+            return self.zoom
+        if isinstance(self.imgsz, int):
+            return self.imgsz / max(height, width)
+        return min(self.imgsz[0] / height, self.imgsz[1] / width)
 
+    def scaled(self, height: int, width: int) -> tuple[int, int]:
+        """The size at which an image or tile reaches the network, before padding."""
+        factor = self.factor(height, width)
+        return max(round(height * factor), 1), max(round(width * factor), 1)
 
-def view_of(image: Array, imgsz: ImageSize, zoom: float, stride: int, padding: int) -> View:
-    height, width = scaled_size(image.shape[0], image.shape[1], imgsz, zoom)
-    pixels = cv2.cvtColor(resized(image, height, width), cv2.COLOR_BGR2RGB)
-    rows, columns = padded_size(height, width, imgsz, stride)
-    if (rows, columns) != (height, width):
-        pixels = cv2.copyMakeBorder(
-            pixels, 0, rows - height, 0, columns - width, cv2.BORDER_CONSTANT, value=[padding] * 3
-        )
-    return View(pixels, np.array([image.shape[1] / width, image.shape[0] / height]))
+    def padded(self, height: int, width: int, stride: int) -> tuple[int, int]:
+        """The input that holds a scaled image: the one that `imgsz` spells out, or else the smallest."""
+        height, width = self.imgsz if isinstance(self.imgsz, tuple) else (height, width)
+        return -(-height // stride) * stride, -(-width // stride) * stride
+
+    def windows(self, height: int, width: int) -> Array:
+        if self.tile:
+            return tile_windows(height, width, self.tile, overlap_for(self.tile, self.tile_overlap))
+        if self.tile is None and self.imgsz == "native":
+            side = math.floor(_LARGEST_NATIVE_VIEW / self.zoom)
+            overlap = round(USUAL_OVERLAP / self.zoom) if self.tile_overlap is None else self.tile_overlap
+            return tile_windows(height, width, side, overlap_for(side, overlap), even=True)
+        return np.array([[0, 0, width, height]])
+
+    def views(self, image: Array, stride: int, padding: int) -> Iterator[View]:
+        windows = self.windows(image.shape[0], image.shape[1])
+        for number, window in enumerate(windows, 1):
+            left, top, right, bottom = window.tolist()
+            height, width = self.scaled(bottom - top, right - left)
+            pixels = cv2.cvtColor(resized(image[top:bottom, left:right], height, width), cv2.COLOR_BGR2RGB)
+            rows, columns = self.padded(height, width, stride)
+            if (rows, columns) != (height, width):
+                margins = 0, rows - height, 0, columns - width
+                pixels = cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_CONSTANT, value=[padding] * 3)
+            yield View(
+                pixels, window, np.array([(right - left) / width, (bottom - top) / height]), number == len(windows)
+            )

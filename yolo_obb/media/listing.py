@@ -12,6 +12,10 @@ def suffix(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
+def stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
 def files_under(folder: str, suffixes: Collection[str], recursive: bool = True) -> list[str]:
     """The files with these suffixes, in any letter case, sorted. Dot-files and dot-folders are passed over."""
     endings, found = tuple(suffixes), []
@@ -46,13 +50,26 @@ def output_names(paths: Sequence[str], videos: Collection[str] = (), root: str |
     root = os.path.abspath(root) if root else os.path.commonpath({os.path.dirname(path) for path in absolute})
     relative = [path[len(root) :].lstrip(os.sep) for path in absolute]
     stems = [os.path.splitext(name)[0] for name in relative]
-    uses = Counter(stem.casefold() for stem in stems)
-    numbered = {match[1] for stem in uses if (match := re.fullmatch(r"(.*)_\d+", stem))} if videos else set()
+    uses = Counter(bare.casefold() for bare in stems)
+    numbered = {match[1] for bare in uses if (match := re.fullmatch(r"(.*)_\d+", bare))} if videos else set()
     names, taken = [], set()
-    for path, stem, whole in zip(paths, stems, relative, strict=True):
-        name = whole if uses[stem.casefold()] > 1 or (path in videos and stem.casefold() in numbered) else stem
+    for path, bare, whole in zip(paths, stems, relative, strict=True):
+        name = whole if uses[bare.casefold()] > 1 or (path in videos and bare.casefold() in numbered) else bare
         while name.casefold() in taken:
             name += "+"
         taken.add(name.casefold())
         names.append(name)
     return names
+
+
+def as_spelled(path: str) -> str:
+    """The existing path that differs from `path` only in letter case, if there is one; otherwise `path`."""
+    parent, name = os.path.split(path)
+    if not name or not parent or os.path.exists(path):
+        return path
+    parent = as_spelled(parent)
+    try:
+        spellings = [entry for entry in os.listdir(parent) if entry.casefold() == name.casefold()]
+    except OSError:
+        return path
+    return os.path.join(parent, name if name in spellings else min(spellings)) if spellings else path

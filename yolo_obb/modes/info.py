@@ -6,7 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from yolo_obb import config, console
 from yolo_obb.errors import InputError
-from yolo_obb.inference.views import padded_size
+from yolo_obb.inference.views import Scaling
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.nn.deploy import Decode, Score, folded
 from yolo_obb.nn.graph import Network
@@ -26,7 +26,7 @@ def info(model: Model, settings: config.Info) -> dict[str, Any]:
         Network(model.architecture.model_copy(update={"nc": settings.nc}), model.path) if settings.nc else model.network
     )
     side = settings.imgsz if isinstance(settings.imgsz, int) else 0
-    height, width = padded_size(side, side, settings.imgsz, network.stride)
+    height, width = Scaling(settings.imgsz).padded(side, side, network.stride)
     shapes, scoring, decoding = _measure(network, height, width)
     rows = [
         {

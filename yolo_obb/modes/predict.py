@@ -43,6 +43,8 @@ class Prediction:
     """Checks the call at once; the work is done as `results()` is read."""
 
     def __init__(self, model: Model, settings: config.Predict, writes: bool) -> None:
+        if settings.save_dota:  # a submission is scored, so it takes what `val` does
+            settings = settings.model_copy(update={"conf": config.Val().conf} | config.given(settings))
         self.settings, self._writes = settings, writes
         self.sources = Sources(settings.source, settings.vid_stride)
         self.folder = files.ResultFolder(config.result_folder(settings, "predict"), settings.exist_ok)
@@ -51,7 +53,7 @@ class Prediction:
         # Without a display, OpenCV's window toolkit aborts the whole process.
         if settings.show and sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
             raise InputError("show=True: there is no display")
-        self.pipeline = model.pipeline(settings)
+        self.pipeline = model.pipeline(settings, for_scoring=settings.save_dota)
 
     def results(self) -> Generator[Result, None, None]:
         settings, outputs = self.settings, None
@@ -60,9 +62,9 @@ class Prediction:
             # Drawing and encoding then overlap the network.
             for result in stack.enter_context(closing(ahead(results) if self._writes else results)):
                 if self._writes:
-                    outputs = outputs or stack.enter_context(
-                        Outputs(self.folder.path, settings, self.pipeline.metadata.names)
-                    )
+                    if outputs is None:
+                        names = self.pipeline.metadata.names
+                        outputs = stack.enter_context(Outputs(self.folder.path, settings, names, self.pipeline.iou))
                     outputs.write(result)
                 if settings.show:
                     cv2.imshow("yolo-obb", result.plot(line_width=settings.line_width, labels=settings.show_labels))

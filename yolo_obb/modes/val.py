@@ -3,8 +3,9 @@ from typing import Any
 
 from yolo_obb import config, console, files
 from yolo_obb.datasets import findings
-from yolo_obb.datasets.description import read_dataset
+from yolo_obb.datasets.fingerprints import fingerprints
 from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.datasets.split import Split
 from yolo_obb.errors import InputError
 from yolo_obb.evaluation.metrics import Metrics
@@ -30,7 +31,7 @@ def validate(model: Model | None, settings: config.Val, writes: bool) -> Metrics
     data = settings.data or (data_of(model.path) if model else None)
     if data is None:
         raise InputError("data= is missing: name the dataset whose labels the predictions are scored against")
-    dataset = read_dataset(data)
+    dataset = ready_dataset(data)
     split = load_split(dataset, settings.split)
     console.say(f"{len(split):,} images of `{settings.split}` in {dataset.file}")
     findings.report(split.findings)
@@ -53,7 +54,7 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
         pipeline = model.pipeline(settings)
         scored = paired if pipeline.classes is None else paired[pipeline.classes]
         metrics = score(split, detect(pipeline, split), settings, scored, folder)
-        metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, imgsz=pipeline.imgsz, zoom=pipeline.zoom)
+        metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, **vars(pipeline.scaling))
         context |= {"runtime": pipeline.backend.description, "capped_images": pipeline.capped_frames}
     metrics = replace(metrics, context=context | {"unreadable": split.unreadable})
     metrics.show()
@@ -74,7 +75,7 @@ def _caveats(model: Model, split: Split, paired: list[int]) -> dict[str, Any]:
         if names:
             console.warn(f"left out, since only the {owner} has them: {', '.join(names)}")
     trained_on = set(model.metadata.trained_on.split())
-    seen = sum(fingerprint in trained_on for fingerprint in split.fingerprints()) if trained_on else 0
+    seen = sum(fingerprint in trained_on for fingerprint in fingerprints(split.images)) if trained_on else 0
     if seen:
         console.warn(f"the model was trained on {seen} of these {len(split)} images, so the scores flatter it")
     return {"classes_left_out": left_out, "trained_on_images": seen}

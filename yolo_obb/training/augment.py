@@ -8,8 +8,7 @@ from numpy.random import Generator
 
 from yolo_obb import config
 from yolo_obb.geometry import affine
-from yolo_obb.geometry.overlap import overlaps
-from yolo_obb.geometry.rectangles import upright_corners
+from yolo_obb.geometry.tiles import visible_shares
 from yolo_obb.structures import Array, Boxes
 
 _SHORTEST_LENGTH = 5  # pixels; shorter labels are ignored, as in the paper's code
@@ -42,10 +41,7 @@ class Sample(NamedTuple):
 def cropped(labels: Boxes, height: int, width: int) -> Boxes:
     """The labels that show in a frame. None is bent: one that is mostly outside, or tiny, is ignored."""
     lengths = np.linalg.norm(labels.corners[:, 1] - labels.corners[:, 0], axis=1)
-    widths = np.linalg.norm(labels.corners[:, 2] - labels.corners[:, 1], axis=1)
-    inside = overlaps(labels.corners, np.reshape(upright_corners(0, 0, width, height), (1, 4, 2)))
-    visible = np.zeros(len(labels))
-    visible[inside.first] = inside.shared / (lengths * widths)[inside.first]
+    visible = visible_shares(labels.corners, (0, 0, width, height))
     centres = labels.corners.mean(1)
     is_centred = ((centres >= 0) & (centres < (width, height))).all(1)
     is_usable = is_centred & (visible >= _LEAST_VISIBLE) & (lengths > _SHORTEST_LENGTH)

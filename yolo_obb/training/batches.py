@@ -12,7 +12,6 @@ from torch.utils.data import Dataset
 from yolo_obb import config
 from yolo_obb.errors import InputError
 from yolo_obb.geometry.rectangles import to_rectangles
-from yolo_obb.inference.views import padded_size
 from yolo_obb.metadata import Metadata
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.structures import Boxes
@@ -45,10 +44,12 @@ class Batches(Dataset[Batch]):
         # Crowded images would otherwise supply nearly all the crops.
         self._draws = np.cumsum(np.bincount(self._owners[self._objects])[self._owners[self._objects]] ** -0.5)
         self.crop = settings.crop if settings.imgsz == "native" else 0
+        if settings.tile and not self.crop and self.crop is not None and images.split.sizes.max() > settings.tile:
+            self.crop = max(images.scaling.scaled(settings.tile, settings.tile))  # scenes that were not cut beforehand
         if self.crop is None:
             self.crop = _crop_for(images.boxes[self._objects])
         height, width = (self.crop, self.crop) if self.crop else images.sizes.max(0).tolist()
-        self.size = padded_size(height, width, settings.imgsz, metadata.stride)
+        self.size = images.scaling.padded(height, width, metadata.stride)
         if max(self.size) > config.LARGEST_INPUT:
             raise InputError(f"crop={self.crop}: training inputs of {width}x{height} are too large. Try crop=640.")
         if settings.batch * math.prod(self.size) <= metadata.stride**2:

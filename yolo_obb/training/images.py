@@ -9,7 +9,7 @@ import psutil
 from yolo_obb import config
 from yolo_obb.datasets.split import Split
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
-from yolo_obb.inference.views import scaled_size
+from yolo_obb.inference.views import Scaling
 from yolo_obb.media.images import resized
 from yolo_obb.structures import Array, Boxes
 
@@ -19,9 +19,8 @@ class TrainingImages:
 
     def __init__(self, split: Split, settings: config.Train) -> None:
         self.split = split
-        self.sizes = np.array(
-            [scaled_size(height, width, settings.imgsz, settings.zoom) for height, width in split.sizes.tolist()]
-        )
+        self.scaling = Scaling(**{name: getattr(settings, name) for name in config.SCALING_KEYS})
+        self.sizes = np.array([self.scaling.scaled(height, width) for height, width in split.sizes.tolist()])
         factors = (self.sizes / split.sizes)[split.owners, None, ::-1]
         self.boxes = split.boxes.replace(corners=to_corners(to_rectangles(split.boxes.corners * factors)))
         self._held: list[Array] = []

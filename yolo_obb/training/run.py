@@ -10,8 +10,10 @@ from yolo_obb import checkpoint, config, console, files
 from yolo_obb.architecture import Architecture
 from yolo_obb.backends.pytorch import choose_device
 from yolo_obb.datasets import findings
-from yolo_obb.datasets.description import read_dataset
+from yolo_obb.datasets.description import Dataset
+from yolo_obb.datasets.fingerprints import shared_images, with_sources
 from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.errors import InputError
 from yolo_obb.loader import Model, describe, open_model
 from yolo_obb.metadata import Metadata
@@ -33,16 +35,15 @@ _RESUME_KEYS = {"epochs", "time", "patience", "device", "workers", "cache", "amp
 class Run:
     """A run's settings, data and loop. Every check is made before anything is written."""
 
-    def __init__(self, settings: config.Train) -> None:
-        self._started = time.monotonic()
-        if settings.data is None:
-            raise InputError("data= is missing: name a dataset YAML")
-        self.dataset = read_dataset(settings.data)
+    def __init__(self, settings: config.Train, dataset: Dataset) -> None:
+        self._started, self.dataset = time.monotonic(), dataset
         self.settings = settings.model_copy(update={"data": self.dataset.file})
         self.device = choose_device(settings.device)
         self.train, self.val = load_split(self.dataset, "train"), load_split(self.dataset, "val")
         findings.report([*self.train.findings, *self.val.findings])
-        for name, split in (("train", self.train), ("val", self.val)):
+        splits = {"train": self.train, "val": self.val}
+        findings.report_shared(shared_images(splits))
+        for name, split in splits.items():
             if split.boxes.ignored.all():
                 raise InputError(f"{self.dataset.file}: {name}: the images have no usable labels")
         self.images = TrainingImages(self.train, settings)
@@ -73,14 +74,15 @@ class Run:
 def train_new(call: config.Train) -> tuple[Run, Path]:
     load_plugins(call.plugins)
     model = open_model(call.model)
-    run = Run(_with_recipe(call, model))
+    dataset = ready_dataset(call.data)
+    run = Run(_with_recipe(call, model, dataset), dataset)
     torch.manual_seed(run.settings.seed)
     network = Network(model.architecture.model_copy(update={"nc": len(run.dataset.names)}), model.path)
-    seen = set(run.train.fingerprints()) | _start_from_donor(network, model, run.settings)
+    seen = with_sources(run.train.images) | _start_from_donor(network, model, run.settings)
     objects = run.images.boxes[~run.images.boxes.ignored]
     if change := network.head.adapt(objects.corners):
         console.say(change)
-    remembered = {"imgsz": run.settings.imgsz, "zoom": run.settings.zoom, "trained_on": " ".join(sorted(seen))}
+    remembered = vars(run.images.scaling) | {"trained_on": " ".join(sorted(seen))}
     loop = run.loop(network, describe(network, run.dataset.names).model_copy(update=remembered))
     folder = files.ResultFolder(config.result_folder(call, "train"), call.exist_ok).path
     run.complete(loop, folder)
@@ -97,11 +99,12 @@ def train_on(call: config.Train, folder: Path) -> Run:
     for name, value in config.given(call).items():
         if name not in _RESUME_KEYS | config.CALLERS_KEYS and value != getattr(saved, name):
             raise InputError(f"{name}={value}: a resumed run keeps its {name}={getattr(saved, name)}")
-    run = Run(saved.model_copy(update=({"time": None} if "epochs" in changes else {}) | changes))
+    settings = saved.model_copy(update=({"time": None} if "epochs" in changes else {}) | changes)
+    run = Run(settings, ready_dataset(settings.data))
     metadata = Metadata.from_json(state["metadata"], folder / STATE_FILE)
     if run.dataset.names != metadata.names:
         raise InputError(f"{run.dataset.file}: its classes are no longer those that {folder} was trained on")
-    seen = set(run.train.fingerprints()) | set(metadata.trained_on.split())
+    seen = with_sources(run.train.images) | set(metadata.trained_on.split())
     network = Network(Architecture.parse(metadata.architecture), folder / STATE_FILE)
     loop = run.loop(network, metadata.model_copy(update={"trained_on": " ".join(sorted(seen))}))
     loop.load_state_dict(state)
@@ -112,11 +115,16 @@ def train_on(call: config.Train, folder: Path) -> Run:
     return run
 
 
-def _with_recipe(call: config.Train, model: Model) -> config.Train:
-    """The model's recipe, then what its weights remember, then the caller's keys."""
+def _with_recipe(call: config.Train, model: Model, dataset: Dataset) -> config.Train:
+    """The model's recipe, then what its weights remember, then the dataset's settings, then the caller's keys."""
     keys = model.architecture.recipe.copy()
     if model.has_weights:
-        keys |= {"imgsz": model.metadata.imgsz, "zoom": model.metadata.zoom}
+        keys |= {name: getattr(model.metadata, name) for name in config.SCALING_KEYS}
+    if "imgsz" in dataset.keys.settings:  # half of one scaling and half of another would be neither
+        keys = {name: value for name, value in keys.items() if name not in config.SCALING_KEYS}
+    keys |= dataset.keys.settings
+    if keys.get("imgsz") == "native" and model.architecture.recipe.get("imgsz") == "native":
+        keys["crop"] = model.architecture.recipe.get("crop")  # a recipe made for crops stays with them
     given = config.given(call)
     if "epochs" in given:
         keys.pop("time", None)

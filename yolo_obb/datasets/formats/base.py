@@ -1,92 +1,54 @@
-"""What the readers share: the label record, finding an image's label file, and reading rows of numbers."""
+"""What every reader offers, and the shapes that labels come in."""
 
 import math
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
 
 from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.findings import Finding, LabelError
-from yolo_obb.files import read_text
-from yolo_obb.media.listing import files_under
+from yolo_obb.geometry.rectangles import to_corners
 
 
 class Label(NamedTuple):
     name: str | int  # the class as the file gives it; a number counts into the dataset's `names`
-    corners: list[float]  # x1, y1 ... x4, y4, in pixels
+    corners: list[float]  # x1, y1 ... x4, y4, in pixels; empty for a shape that is no box
     difficult: bool = False
     line: int = 0
-    repair: str = ""
+    remark: str = ""  # what was mended; or, with no corners, why it is skipped
 
 
 class Reader(ABC):
-    """The labels of one split."""
-
-    suffix: ClassVar[str]
+    """The labels of one split. Making one only finds the files; they are opened when the index is not cached."""
 
     def __init__(self, dataset: Dataset, split: str, images: list[str]) -> None:
         self.dataset, self.split, self.images = dataset, split, images
-        self.findings: list[Finding] = []
+        self.given = dataset.locate(dataset.keys.labels[split], "labels") if split in dataset.keys.labels else None
         self.searched: list[str] = []
-        self.files = self._label_files()  # one an image; "" where there is none
+        self.files = self.find_files()
+
+    @abstractmethod
+    def find_files(self) -> list[str]:
+        """Every label file that the result depends on."""
+
+    @abstractmethod
+    def sources(self) -> Iterator[str | Finding]:
+        """For each image in turn, the file with its labels, "" if it has none, or the reason to leave it out."""
 
     @abstractmethod
     def read(self, index: int, height: int, width: int) -> list[Label]:
-        """The labels of one image, which has a label file. Raises `LabelError`."""
+        """The labels of an image that has a source. Raises `LabelError`."""
 
-    def usual_folders(self, image_folder: str) -> list[str]:
-        """Where the labels of the images in a folder may be, likeliest first."""
-        return [renamed(image_folder, "images", "labels"), image_folder]
+    @abstractmethod
+    def leftovers(self) -> Iterator[Finding]:
+        """Labels that belong to no image."""
 
-    def _label_files(self) -> list[str]:
-        by_folder: dict[str, dict[str, str]] = {}
-        files = []
-        for image in self.images:
-            folder, _, name = image.rpartition(os.sep)
-            if folder not in by_folder:
-                by_folder[folder] = self._labels_by_stem(folder)
-            stem, known = name.rpartition(".")[0], by_folder[folder]
-            files.append(known.get(name) or known.get(stem) or known.get(stem.casefold(), ""))
-        return files
-
-    def _labels_by_stem(self, image_folder: str) -> dict[str, str]:
-        for folder in self.usual_folders(image_folder):
-            self.searched.append(folder)
-            if os.path.isdir(folder) and (found := files_under(folder, [self.suffix], recursive=False)):
-                start, end = len(os.path.join(folder, "")), -len(self.suffix)
-                exact = {path[start:end]: path for path in found}
-                return {stem.casefold(): path for stem, path in exact.items()} | exact
-        return {}
-
-
-def renamed(folder: str, old: str, new: str) -> str:
-    """`folder` with its last part called `old` called `new`, both in any letter case."""
-    parts = folder.split(os.sep)
-    for position in reversed(range(len(parts))):
-        if parts[position].casefold() == old.casefold():
-            parent = os.sep.join(parts[:position]) or os.sep
-            spellings = [name for name in os.listdir(parent) if name.casefold() == new.casefold()]
-            return os.path.join(
-                parent, new if new in spellings or not spellings else spellings[0], *parts[position + 1 :]
-            )
-    return folder
-
-
-def rows(path: str) -> Iterator[tuple[int, list[str]]]:
-    """Each line that is not blank or a comment, as its number and its fields."""
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if ";" in line:
-            fields = line.replace(";", " ").split()
-        elif "," in line:
-            # Between spaces, a comma inside a number is a decimal comma, which `numbers` reports.
-            spaced = line.split()
-            has_decimal_commas = len(spaced) > 4 and not any(field[-1] == "," or field[0] == "," for field in spaced)
-            fields = spaced if has_decimal_commas else line.replace(",", " ").split()
-        else:
-            fields = line.split()
-        if fields and fields[0][0] != "#":
-            yield number, fields
+    def border(self, height: int, width: int) -> int:
+        """The pixels to cut from each side of an image. Labels are read as if they were already cut."""
+        return 0
 
 
 def numbers(fields: Iterable[object], line: int = 0) -> list[float]:
@@ -101,3 +63,37 @@ def numbers(fields: Iterable[object], line: int = 0) -> list[float]:
             raise LabelError(f"'{field}' is not a finite number", line)
         values.append(value)
     return values
+
+
+def turned(x: float, y: float, along: float, across: float, degrees: float) -> list[float]:
+    """A rectangle turned clockwise about its centre."""
+    return to_corners([x, y, along, across, degrees]).ravel().tolist()
+
+
+def outlined(coordinates: Sequence[float]) -> list[float]:
+    """A polygon's x, y list as four corners: its own if it has four, or else its minimum-area rectangle's."""
+    if len(coordinates) % 2 or not coordinates:
+        raise LabelError(f"a polygon has {len(coordinates)} coordinates")
+    points = np.reshape(coordinates, (-1, 2))
+    points = points[:4] if len(points) == 5 and (points[0] == points[4]).all() else points  # a closed ring
+    if len(points) == 4:
+        return points.ravel().tolist()
+    # OpenCV's float32 is ample here, and its search is linear where ours, made for a few points, is cubic.
+    (x, y), (along, across), degrees = cv2.minAreaRect(points.astype(np.float32))
+    return turned(x, y, along, across, degrees)
+
+
+def fitted(labels: list[Label], declared: Sequence[float], height: int, width: int) -> list[Label]:
+    """Labels drawn on an image of the `declared` height and width, for the image that is there."""
+    if not all(declared) or tuple(declared) == (height, width):
+        return labels
+    y, x = height / declared[0], width / declared[1]
+    if abs(x / y - 1) > 0.02:
+        raise LabelError(f"its labels are for an image of {declared[1]:g}x{declared[0]:g}, not {width}x{height}")
+    remark = "scaled, since the image is not of the size that its labels state"
+    return [
+        label._replace(corners=np.multiply(label.corners, (x, y) * 4).tolist(), remark=remark)
+        if label.corners
+        else label
+        for label in labels
+    ]

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from yolo_obb.datasets.findings import LabelError, place
-from yolo_obb.datasets.formats.base import Label, Reader, numbers, rows
+from yolo_obb.datasets.formats.base import Label, numbers
+from yolo_obb.datasets.formats.per_image import PerImageReader, rows
 from yolo_obb.errors import InputError
 from yolo_obb.geometry.rectangles import upright_corners
 from yolo_obb.structures import Boxes
@@ -14,12 +15,12 @@ from yolo_obb.structures import Boxes
 _FURTHEST_SHARE = 2.0
 
 
-class YoloReader(Reader):
+class YoloReader(PerImageReader):
     suffix = ".txt"
 
     def read(self, index: int, height: int, width: int) -> list[Label]:
         labels = []
-        for line, fields in rows(self.files[index]):
+        for line, fields in rows(self.paths[index]):
             values = numbers(fields, line)
             if len(values) == 5:
                 x, y, half_width, half_height = values[1], values[2], values[3] / 2, values[4] / 2
@@ -39,9 +40,9 @@ class YoloReader(Reader):
         for label, is_in_pixels in zip(labels, in_pixels, strict=True):
             if is_in_pixels and not all(in_pixels):
                 raise LabelError("is in pixels, but other rows are in shares of the image's size", label.line)
-            if label.repair:  # it could as well be left, top, right, bottom
+            if label.remark:  # it could as well be left, top, right, bottom
                 raise LabelError("has five columns in pixels, which can be read in several ways", label.line)
-        return [label._replace(repair="pixel coordinates read as pixels") for label in labels]
+        return [label._replace(remark="pixel coordinates read as pixels") for label in labels]
 
 
 def _class(value: float, line: int) -> int:

@@ -1,0 +1,45 @@
+"""Knowing an image again, under another name or in another split."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from yolo_obb.datasets.split import Split
+
+# In a prepared folder of images: the fingerprints of the images that they were cut or converted from.
+SOURCES_FILE = ".sources"
+_CHUNK = 256
+
+
+def fingerprints(paths: Sequence[str]) -> list[str]:
+    """A short digest of each file."""
+    chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
+    with ThreadPoolExecutor() as pool:
+        return [digest for chunk in pool.map(lambda chunk: list(map(_fingerprint, chunk)), chunks) for digest in chunk]
+
+
+def with_sources(paths: Sequence[str]) -> set[str]:
+    """The fingerprints of the images, and of those that they were prepared from."""
+    lists = [Path(folder, SOURCES_FILE) for folder in set(map(os.path.dirname, paths))]
+    return {*fingerprints(paths), *(digest for path in lists if path.is_file() for digest in path.read_text().split())}
+
+
+def shared_images(splits: Mapping[str, Split]) -> list[dict[str, str]]:
+    """For each picture that is in several splits, its file in each."""
+    by_size: dict[int, list[tuple[str, str]]] = defaultdict(list)
+    for name, split in splits.items():
+        for path in split.images:
+            by_size[os.path.getsize(path)].append((name, path))
+    suspects = [entry for group in by_size.values() if group[0][0] != group[-1][0] for entry in group]
+    copies: dict[str, dict[str, str]] = defaultdict(dict)
+    for (name, path), digest in zip(suspects, fingerprints([path for _, path in suspects]), strict=True):
+        copies[digest].setdefault(name, path)
+    return [files for files in copies.values() if len(files) > 1]
+
+
+def _fingerprint(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.sha256(file.read()).hexdigest()[:12]

@@ -1,0 +1,93 @@
+"""Formats with one label file an image, and the rows of those that are text."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from yolo_obb.datasets.findings import Finding
+from yolo_obb.datasets.formats.base import Reader
+from yolo_obb.errors import InputError
+from yolo_obb.files import read_text
+from yolo_obb.media.images import IMAGE_SUFFIXES
+from yolo_obb.media.listing import as_spelled, files_under, stem
+
+_NOT_LABELS = {"classes", "labels", "readme", "train", "val", "test"}
+
+
+class PerImageReader(Reader):
+    suffix: ClassVar[str]
+    # The labels' folder has the images' path, with a part called one of the first renamed to one of the second.
+    image_folders: ClassVar[tuple[str, ...]] = ("images",)
+    label_folders: ClassVar[tuple[str, ...]] = ("labels",)
+
+    def find_files(self) -> list[str]:
+        if self.given and not self.given.is_dir():
+            raise InputError(f"{self.dataset.file}: labels: {self.given} should be a folder of {self.suffix} files")
+        folders = {image.rpartition(os.sep)[0] for image in self.images}
+        top = os.path.commonpath(folders)
+        self._by_folder = {folder: self._labels_by_stem(folder, top) for folder in sorted(folders)}
+        self.paths = []  # one an image; "" where there is none
+        for image in self.images:
+            folder, _, name = image.rpartition(os.sep)
+            bare, known = name.rpartition(".")[0], self._by_folder[folder]
+            self.paths.append(known.get(name) or known.get(bare) or known.get(bare.casefold(), ""))
+        return sorted({path for known in self._by_folder.values() for path in known.values()})
+
+    def sources(self) -> Iterator[str | Finding]:
+        uses = Counter(self.paths)
+        for image, path in zip(self.images, self.paths, strict=True):
+            is_shared = path and uses[path] > 1
+            yield Finding("unreadable", "another image has the same label file", image) if is_shared else path
+
+    def leftovers(self) -> Iterator[Finding]:
+        unused = [path for path in set(self.files).difference(self.paths) if stem(path).lower() not in _NOT_LABELS]
+        if unused:  # they may belong to images of another split, or to some that a list leaves out
+            dataset = self.dataset
+            others = [path for split in dataset.splits if dataset.exists(split) for path in dataset.images(split)]
+            others = others if self.given else []
+            others += [
+                path
+                for folder in self._by_folder
+                if os.path.isdir(folder)
+                for path in files_under(folder, IMAGE_SUFFIXES, False)
+            ]
+            stems = {stem(path).casefold() for path in set(others).difference(self.images)}
+            for path in sorted(unused):
+                if stem(path).casefold() not in stems:
+                    yield Finding("skipped", "label file with no image", path)
+
+    def usual_folders(self, image_folder: str) -> list[str]:
+        """Where the labels of the images in a folder may be, likeliest first."""
+        parts = Path(image_folder).parts
+        named = [position for position, part in enumerate(parts) if part.casefold() in self.image_folders][-1:]
+        siblings = [os.path.join(*parts[:at], name, *parts[at + 1 :]) for at in named for name in self.label_folders]
+        return [*siblings, image_folder]
+
+    def _labels_by_stem(self, image_folder: str, top: str) -> dict[str, str]:
+        mirrored = (
+            [os.path.normpath(self.given / os.path.relpath(image_folder, top)), str(self.given)] if self.given else []
+        )
+        for folder in map(as_spelled, mirrored or self.usual_folders(image_folder)):
+            self.searched.append(folder)
+            if os.path.isdir(folder) and (found := files_under(folder, [self.suffix], recursive=False)):
+                start, end = len(os.path.join(folder, "")), -len(self.suffix)
+                exact = {path[start:end]: path for path in found}
+                return {name.casefold(): path for name, path in exact.items()} | exact
+        return {}
+
+
+def rows(path: str) -> Iterator[tuple[int, list[str]]]:
+    """Each line that is not blank or a comment, as its number and its fields."""
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if '"' in line:
+            line = line.replace('"', " ")
+        fields = line.split()
+        if ";" in line:
+            fields = line.replace(";", " ").split()
+        # Between spaces, a comma inside a number is a decimal comma, which `numbers` reports.
+        elif "," in line and (len(fields) < 5 or any(field.strip(",") != field for field in fields)):
+            fields = line.replace(",", " ").split()
+        if fields and fields[0][0] != "#":
+            yield number, fields

@@ -1,0 +1,39 @@
+"""Pictures of a dataset, for `check`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from yolo_obb.datasets.split import Split
+from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.media.charts import chart
+from yolo_obb.media.drawing import sheet
+from yolo_obb.media.images import write_image
+
+_SHEET_IMAGES = 9
+_MOST_POINTS = 4000
+
+
+def plot_dataset(splits: Mapping[str, Split], folder: Path) -> None:
+    with chart(folder / "labels.png", 1, 3, (5, 4.5)) as (classes, sizes, angles):
+        for position, (name, split) in enumerate(splits.items()):
+            rectangles, thickness = to_rectangles(split.boxes.corners), 0.8 / len(splits)
+            rows = np.arange(len(split.names))
+            classes.barh(
+                rows - 0.4 + (position + 0.5) * thickness, list(split.counts().values()), thickness, label=name
+            )
+            classes.set_yticks(rows, split.names)
+            some = rectangles[:: len(rectangles) // _MOST_POINTS + 1]
+            sizes.plot(some[:, 2], some[:, 3], ".", markersize=4, alpha=max(0.15, 1 - len(some) / 500))
+            angles.hist(rectangles[:, 4], np.arange(-92.5, 95, 5), histtype="step")
+        classes.legend()
+        classes.set(xlabel="objects", ylim=(len(split.names) - 0.5, -0.5))
+        sizes.set(xlabel="length (px)", ylabel="width (px)", xlim=0, ylim=0)
+        angles.set(xlabel="angle (degrees)", ylabel="objects", xticks=range(-90, 91, 30))
+    for name, split in splits.items():
+        labelled = np.unique(split.owners) if len(split.boxes) else np.arange(len(split))
+        shown = np.unique(labelled[np.linspace(0, len(labelled) - 1, _SHEET_IMAGES).astype(int)])
+        write_image(
+            folder / f"{name}_labels.jpg", sheet([(split.image(i), split.labels(i)) for i in shown], split.names)
+        )

@@ -1,0 +1,103 @@
+"""Builds the folder of a dataset YAML that has a `prepare` section, and converts any other dataset."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_obb import console, files
+from yolo_obb.datasets import findings
+from yolo_obb.datasets.description import SPLITS, Dataset, read_dataset
+from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.preparation.mivehicle import build_mivehicle
+from yolo_obb.datasets.preparation.writing import Layout, write_list, write_split
+from yolo_obb.errors import InputError
+from yolo_obb.geometry.tiles import overlap_for
+
+_SHUFFLE_SHARES = (0.5, 0.7)  # where train and val end: UCAS-AOD's 755, 302 and 453 images
+
+
+def ready_dataset(name: Path | None) -> Dataset:
+    """The dataset, prepared now if its download is there and its folder is not."""
+    dataset = read_dataset(name)
+    if dataset.keys.prepare and not dataset.root.exists():
+        build(dataset)
+    return dataset
+
+
+def build(dataset: Dataset, download: Path | None = None, seed: int = 0) -> dict[str, Any]:
+    """Make `dataset.root`, which appears only once it is whole. Returns each split's counts."""
+    recipe = dataset.keys.prepare
+    assert recipe
+    source = read_dataset(recipe.source, dataset.file.parent)
+    source = replace(source, root=download.absolute()) if download else source
+    source.locate(source.keys.train[0], "train")  # a missing download is the one message
+    console.say(f"Preparing {dataset.root} from {source.root}")
+    dataset.root.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".preparing-", dir=dataset.root.parent) as scratch:
+        folder = Path(scratch, dataset.root.name)
+        folder.mkdir()
+        if recipe.method == "mivehicle":
+            summary = build_mivehicle(source, folder, seed)
+        elif recipe.method == "shuffle":
+            summary = _shuffle(source, folder, seed)
+        else:
+            summary = _tile(source, folder, dataset)
+        if not dataset.root.exists():  # another run may have finished first
+            shutil.move(folder, dataset.root)
+    return summary
+
+
+def convert(dataset: Dataset, folder: files.ResultFolder, layout: Layout) -> dict[str, Any]:
+    """A copy in another format, or as tiles, with its own YAML."""
+    splits = {name: load_split(dataset, name, needs_labels=name != "test") for name in dataset.splits}
+    if any(Path(path).is_relative_to(folder.wanted.absolute()) for split in splits.values() for path in split.images):
+        raise InputError(f"{folder.wanted}: holds the dataset itself. Choose another name=.")
+    summary = {}
+    for name, split in splits.items():
+        findings.report(split.findings)
+        if layout.format == "yolo" and (difficult := split.boxes.ignored.sum()):
+            console.warn(f"{name}: {difficult} difficult objects become ordinary ones: YOLO text has no such flag")
+        summary[name] = {"images": write_split(split, folder.path / name, layout), "objects": split.counts()}
+    keys: dict[str, Any] = {name: f"{name}/images" for name in splits}
+    keys |= {"names": dataset.names, "format": layout.format, "ap": dataset.keys.ap}
+    tiling = {"tile": layout.tile, "tile_overlap": layout.tile_overlap} if layout.tile else {}
+    if settings := dataset.keys.settings | tiling:
+        keys["settings"] = settings
+    files.write_yaml(folder.path / "data.yaml", keys)
+    return {"splits": summary, "unreadable": [problem for split in splits.values() for problem in split.unreadable]}
+
+
+def _tile(source: Dataset, folder: Path, dataset: Dataset) -> dict[str, Any]:
+    """Tiles to train on. Scenes to score stay whole, where they are."""
+    assert dataset.keys.prepare
+    if not (tile := dataset.keys.settings.get("tile")):
+        raise InputError(f"{dataset.file}: settings: tiles are prepared at the size of `tile`, which is missing")
+    overlap = overlap_for(tile, dataset.keys.settings.get("tile_overlap"))
+    layout, summary = Layout("dota", tile, overlap, dataset.keys.prepare.empty_tiles), {}
+    for name in SPLITS:
+        # `val` too, for a YAML that shares the folder and trains on both.
+        if name == "train" or (name == "val" and source.exists(name)):
+            split = load_split(source, name)
+            findings.report(split.findings)
+            summary[name] = {"images": write_split(split, folder / name, layout), "objects": split.counts()}
+        if source.exists(name):
+            write_list(folder / f"{name}-scenes.txt", source.images(name))
+    return summary
+
+
+def _shuffle(source: Dataset, folder: Path, seed: int) -> dict[str, Any]:
+    """Deals one pool of images to the three splits, each of its folders in the same proportions."""
+    dealt: dict[str, list[str]] = {name: [] for name in SPLITS}
+    random = np.random.default_rng(seed)
+    for entry in source.keys.train:
+        images = random.permutation(source.changed(train=[entry]).images("train"))
+        parts = np.split(images, [max(round(len(images) * share), 1) for share in _SHUFFLE_SHARES])
+        for name, part in zip(SPLITS, parts, strict=True):
+            dealt[name] += sorted(part.tolist())
+    for name, paths in dealt.items():
+        write_list(folder / f"{name}.txt", paths)
+    return {name: {"images": len(paths)} for name, paths in dealt.items()}

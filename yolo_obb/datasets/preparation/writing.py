@@ -1,0 +1,99 @@
+"""Writes a split's images and labels, whole or as tiles, in one of the formats that we write."""
+
+import shutil
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_obb import config, console, files
+from yolo_obb.datasets.fingerprints import SOURCES_FILE, with_sources
+from yolo_obb.datasets.formats import coco, dota, yolo
+from yolo_obb.datasets.split import Split
+from yolo_obb.geometry.tiles import tile_name, tile_windows, visible_shares
+from yolo_obb.media.images import write_image
+from yolo_obb.media.listing import output_names
+from yolo_obb.structures import Boxes
+
+_WHOLE_ENOUGH = 0.7  # of an object's area in a tile; less makes it difficult, as in DOTA's own kit
+_WORKERS = 4  # each holds one decoded scene
+
+
+class Written(NamedTuple):
+    name: str  # relative to the folder of images, with suffix
+    size: tuple[int, int]
+    labels: Boxes
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: config.WrittenFormat
+    tile: int = 0
+    tile_overlap: int = 0
+    keeps_empty_tiles: bool = True
+
+
+def write_split(split: Split, folder: Path, layout: Layout, chosen: Sequence[int] | None = None) -> int:
+    """Write `folder/images`, and the labels in the format's usual place. Returns the number of images."""
+    chosen = range(len(split)) if chosen is None else chosen
+    stems = output_names([split.images[index] for index in chosen])
+    written: list[Written] = []
+    with ThreadPoolExecutor(_WORKERS) as pool, console.progress(f"writing {folder.name}", len(chosen)) as update:
+        try:
+            jobs = pool.map(
+                lambda index, stem: _write_images(split, index, folder / "images", stem, layout), chosen, stems
+            )
+            for done, images in enumerate(jobs, 1):
+                written += images
+                update(done)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    _write_labels(written, split.names, folder, layout.format)
+    sources = "\n".join(sorted(with_sources([split.images[index] for index in chosen])))
+    for parent in {(folder / "images" / image.name).parent for image in written[:1]}:
+        (parent / SOURCES_FILE).write_text(sources)
+    return len(written)
+
+
+def write_list(path: Path, images: Iterable[str]) -> None:
+    """A split that stays where it is."""
+    files.write(path, "".join(f"{image}\n" for image in images))
+
+
+def _write_images(split: Split, index: int, folder: Path, stem: str, layout: Layout) -> list[Written]:
+    source, labels = Path(split.images[index]), split.labels(index)
+    height, width = split.sizes[index].tolist()
+    if not layout.tile:
+        target = folder / (stem + (".png" if split.borders[index] else source.suffix))
+        if split.borders[index]:
+            write_image(target, split.image(index))
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+        return [Written(target.relative_to(folder).as_posix(), (height, width), labels)]
+    image, written = split.image(index), []
+    for window in tile_windows(height, width, layout.tile, layout.tile_overlap):
+        left, top, right, bottom = window.tolist()
+        shares = visible_shares(labels.corners, window)
+        inside = labels.replace(corners=labels.corners - (left, top), ignored=labels.ignored | (shares < _WHOLE_ENOUGH))
+        # YOLO text has no flag for an object that is neither hit nor miss.
+        inside = inside[shares >= _WHOLE_ENOUGH / 2 if layout.format == "yolo" else shares > 0]
+        if layout.keeps_empty_tiles or not inside.ignored.all():
+            name = Path(f"{tile_name(stem, left, top)}.png").as_posix()
+            write_image(folder / name, np.ascontiguousarray(image[top:bottom, left:right]))
+            written.append(Written(name, (bottom - top, right - left), inside))
+    return written
+
+
+def _write_labels(images: list[Written], names: list[str], folder: Path, format: config.WrittenFormat) -> None:
+    if format == "coco":
+        files.write_json(folder / "annotations.json", coco.to_coco(images, names), indent=None)
+        return
+    for name, (height, width), labels in images:
+        if format == "dota":
+            dota.write_labels((folder / "labelTxt" / name).with_suffix(".txt"), labels, names)
+        else:
+            yolo.write_labels((folder / "labels" / name).with_suffix(".txt"), labels, height, width)
