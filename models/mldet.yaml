@@ -70,6 +70,7 @@ recipe:
   warmup_epochs: 3
   warmup_steps: 1000
   mosaic: 0.75
+  close_mosaic: 0
   mixup: 0.1
   degrees: 180
   scale: 0.25

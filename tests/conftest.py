@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from yolo_obb import YOLO, cli
 from yolo_obb.datasets.synthetic import write_dataset
+from yolo_obb.loader import runtimes
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -52,6 +53,12 @@ def weights(trained):
 @pytest.fixture(scope="session")
 def model(weights):
     return YOLO(weights)
+
+
+@pytest.fixture
+def no_compiling(monkeypatch):
+    """The closing score of each brief run would spend seconds on compiling its weights."""
+    monkeypatch.setattr(runtimes, "_compiled", lambda model, runtime, half: runtimes._in_pytorch(model, "cpu", False))
 
 
 @dataclass

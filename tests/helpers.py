@@ -7,6 +7,7 @@ from pathlib import Path
 import av
 import numpy as np
 import shapely
+import torch
 import yaml
 
 from yolo_obb.datasets.description import read_dataset
@@ -84,7 +85,7 @@ def write_video(path, images, rate=Fraction(30000, 1001), ticks=None, rotation=0
 
 
 def read_table(path):
-    with open(path, newline="", encoding="utf-8") as file:
+    with open(path, newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 
@@ -114,3 +115,21 @@ def tags(parent, **values):
 def polygon_xml(rectangle):
     corners = to_corners(rectangle)[0]
     return tags("polygon", **{f"{axis}{n + 1}": corners[n, "xy".index(axis)] for n in range(4) for axis in "xy"})
+
+
+def scrambled(block):
+    """With every parameter and statistic random, so that none can be left out unnoticed."""
+    torch.manual_seed(0)
+    for name, tensor in block.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.copy_(torch.rand_like(tensor) + 0.5 if "running_var" in name else torch.randn_like(tensor) / 2)
+    return block.double().eval()
+
+
+def noise(*shape):
+    return torch.randn(*shape, dtype=torch.float64)
+
+
+def norm(x, bn):
+    scale = bn.weight / (bn.running_var + bn.eps).sqrt()
+    return (x - bn.running_mean[:, None, None]) * scale[:, None, None] + bn.bias[:, None, None]

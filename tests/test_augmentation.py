@@ -14,6 +14,8 @@ from yolo_obb.training.augment import cropped
 from yolo_obb.training.batches import Batches, Place
 from yolo_obb.training.images import TrainingImages
 
+GEOMETRY = {"mosaic": 0, "degrees": 180, "scale": 0.25, "flipud": 0.5}
+
 
 @pytest.fixture
 def batches(tmp_path):
@@ -25,7 +27,7 @@ def batches(tmp_path):
     split = load_split(read_dataset(write_yaml("data.yaml", train="images", names=["car"])), "train")
 
     def make(**keys):
-        settings = config.Train(**{"hsv_h": 0, "hsv_s": 0, "hsv_v": 0, "batch": 40} | keys)
+        settings = config.Train(**{"hsv_h": 0, "hsv_s": 0, "hsv_v": 0, "batch": 40} | GEOMETRY | keys)
         metadata = Metadata(architecture={}, names=["car"], stride=32, inference={"padding": 0})
         return Batches(TrainingImages(split, settings), settings, metadata)
 
@@ -78,3 +80,22 @@ def test_a_batch_depends_only_on_the_seed_and_its_place(batches):
 
     assert pixels(Place(1, 2)).equal(pixels(Place(1, 2)))
     assert not any(pixels(Place(1, 2)).equal(other) for other in (pixels(Place(2, 2)), pixels(Place(1, 2), seed=1)))
+
+
+def test_lodets_mixup_weighs_each_label_by_its_share(batches):
+    targets = batches(imgsz=320, mixup=1, mixup_beta=1.5, mixup_weighted=True, degrees=0, scale=0, translate=0)[
+        Place(0, 0)
+    ].targets
+    assert targets.weights.view(40, 4).sum(1).numpy() == pytest.approx(2)
+    assert targets.weights.std() > 0.2
+
+
+def test_multi_scale_redraws_the_size_every_ten_steps_and_scales_the_content(batches):
+    made = batches(imgsz=400, multi_scale=(0.48, 0.96), batch=1, scale=0, degrees=0, translate=0)
+    drawn = [made[Place(0, step)] for step in range(0, 200, 5)]
+    widths = [batch.images.shape[2] for batch in drawn]
+    assert widths[::2] == widths[1::2]
+    assert {192, 384} <= set(widths) <= set(range(192, 385, 32))
+    assert [to_rectangles(batch.targets.corners.numpy())[0, 2] for batch in drawn] == pytest.approx(
+        [60 * w / 416 for w in widths]
+    )

@@ -10,6 +10,7 @@ from yolo_obb.nn.deploy import Decode
 from yolo_obb.nn.heads import csl_coder as coder
 from yolo_obb.nn.heads.anchors import coverage, fit_anchors
 from yolo_obb.nn.heads.csl import CSLHead, match
+from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.losses import complete_iou
 from yolo_obb.structures import Boxes
 from yolo_obb.training.batches import to_targets
@@ -47,8 +48,8 @@ def test_the_angle_label_is_a_bell_on_the_nearest_bin():
 @pytest.mark.parametrize("winding", [[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1]])
 def test_encoding_then_decoding_returns_the_box(winding):
     corners = random_boxes(100, 2000).corners
-    encoded, degrees = coder.encode_boxes(torch.tensor(corners[:, winding], dtype=torch.float32))
-    decoded = coder.to_corners(encoded, coder.decode_angles(coder.encode_angles(degrees)))
+    encoded, degrees = from_corners(torch.tensor(corners[:, winding], dtype=torch.float32))
+    decoded = to_corners(encoded, coder.decode_angles(coder.encode_angles(degrees)).deg2rad())
     assert iou_matrix(decoded.numpy(), corners).diagonal().min() > 0.96
 
 

@@ -1,10 +1,12 @@
 """What holds for every bundled model."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import boxes, random_boxes
+from helpers import boxes, random_boxes, write_file
 
 from yolo_obb import YOLO, catalog
 from yolo_obb.architecture import read_architecture
@@ -18,6 +20,9 @@ from yolo_obb.structures import Boxes
 from yolo_obb.training.batches import to_targets
 
 BUNDLED = sorted(path.name for path in catalog.bundled("models").glob("*.yaml"))
+BUNDLED += ["yolov8n-obb.yaml", "yolo11n-obb.yaml", "yolo26n-obb.yaml"]
+OPTIONS = "base: lodet-0.5.yaml\nvariables: {experts: 3, learned_dilation: true, form: four-value, squash: ideal}"
+EACH_HEAD = ["mldet-tiny.yaml", "lodet-0.5.yaml", "lodet-hbb.yaml", OPTIONS, "yolov8n-obb.yaml", "yolo26n-obb.yaml"]
 TABLE_A1 = [
     *(3520, 18560, 18816, 73984, 115712, 295424, 625152, 51762, 1051648, 656896, 131584, 0, 0, 361984, 33024, 0, 0),
     *(61252, 147712, 0, 176776, 1638912, 0, 963856, 33862, 276992, 0, 0, 460288, 8742, 68864, 0, 0, 123648, 2326),
@@ -27,7 +32,8 @@ TABLE_A1 = [
 
 def build(name):
     torch.manual_seed(0)
-    return Network(read_architecture(catalog.find("models", name)).model_copy(update={"nc": 3}))
+    path = write_file("options.yaml", name) if name == OPTIONS else Path(name)
+    return Network(read_architecture(path).model_copy(update={"nc": 3}))
 
 
 def noise(batch, height, width):
@@ -43,29 +49,50 @@ def test_mldet_has_the_papers_size(command):
     assert YOLO("mldet.yaml").info(nc=15)["parameters"] == 7_940_696
 
 
-@pytest.mark.parametrize("name", BUNDLED)
+@pytest.mark.parametrize(
+    ("name", "nc", "parameters"),
+    [
+        ("lodet.yaml", 15, 6_811_387),
+        ("lodet-hbb.yaml", 20, 6_811_387),
+        ("lodet-0.5.yaml", 15, 3_908_987),
+        ("lodet-0.75.yaml", 15, 5_188_155),
+        ("lodet-1.5.yaml", 15, 11_090_043),
+        ("yolov5s-obb.yaml", 5, 7_518_574),
+        ("mldet-step1.yaml", 5, 9_759_086),
+        ("mldet-step2.yaml", 5, 8_499_104),
+        ("mldet-step3.yaml", 5, 7_868_796),
+    ],
+)
+def test_parameter_counts(name, nc, parameters):
+    assert YOLO(name).info(nc=nc, imgsz=64)["parameters"] == parameters
+
+
+@pytest.mark.parametrize("name", [*BUNDLED, OPTIONS])
 def test_every_parameter_gets_a_gradient(name):
     network = build(name)
     labels = boxes(*[(90, 70, length, length / 2, 30) for length in (20, 45, 90, 150)], classes=1)
+    labels = Boxes.join([labels, boxes((100, 100, 600, 500, 10))])
     sum(network.head.loss(network.maps(noise(2, 160, 192)), to_targets([labels, labels])).values()).backward()
     assert [name for name, tensor in network.named_parameters() if tensor.grad is None or not tensor.grad.any()] == []
 
 
 @pytest.mark.parametrize("half", [None, torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("sides", [(1, 1), (3, 0.5), (40, 0), (900, 4), None])
-def test_odd_labels_keep_the_loss_finite(half, sides):
-    network = build("mldet-tiny.yaml")
-    labels = boxes((30, 30, *sides, 20)) if sides else Boxes.of()
-    network.head.adapt(boxes((0, 0, *(sides or (9, 9)), 0)).corners)  # so that the label is matched if it can be
-    with torch.autocast("cpu", half, enabled=half is not None):
-        maps = network.maps(noise(2, 64, 64))
-    loss = sum(network.head.loss(maps, to_targets([labels, Boxes.of()])).values())
-    loss.backward()
-    assert loss.isfinite()
-    assert all(tensor.grad.isfinite().all() for tensor in network.parameters())
+@pytest.mark.parametrize("name", EACH_HEAD)
+def test_odd_labels_keep_the_loss_finite(half, name):
+    network = build(name)
+    odd = [boxes((30, 30, *sides, 20), (12, 44, *sides, 0)) for sides in [(1, 1), (3, 0.5), (40, 0), (900, 4)]]
+    network.head.adapt(Boxes.join(odd).corners)  # so that the labels are matched if they can be
+    for labels in [*odd, Boxes.of()]:
+        network.zero_grad()
+        with torch.autocast("cpu", half, enabled=half is not None):
+            maps = network.maps(noise(2, 64, 64))
+        loss = sum(network.head.loss(maps, to_targets([labels, Boxes.of()])).values())
+        (loss / 64).backward()  # as the loss scaler would, for float16's range
+        assert loss.isfinite()
+        assert all(tensor.grad.isfinite().all() for tensor in network.parameters())
 
 
-@pytest.mark.parametrize("name", BUNDLED)
+@pytest.mark.parametrize("name", [*BUNDLED, OPTIONS])
 def test_folding_and_onnx_keep_the_results(name):
     network = build(name)
     for module in network.modules():
@@ -84,11 +111,11 @@ def test_folding_and_onnx_keep_the_results(name):
     assert (np.abs(found.corners - expected.corners) < 0.1).mean() > 0.99
 
 
-@pytest.mark.parametrize("name", ["mldet-tiny.yaml"])
+@pytest.mark.parametrize("name", EACH_HEAD)
 def test_a_crowded_image_needs_under_twice_the_memory(name):
     def peak_bytes(count):
-        network, images = build(name), noise(4, 512, 512)
-        targets = to_targets([random_boxes(count, 512), *(random_boxes(20, 512, seed) for seed in (1, 2, 3))])
+        network, images = build(name), noise(4, 384, 384)
+        targets = to_targets([random_boxes(count, 384), *(random_boxes(20, 384, seed) for seed in (1, 2, 3))])
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
             sum(network.head.loss(network.maps(images), targets).values()).backward()
         events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]

@@ -192,3 +192,12 @@ def test_a_source_that_gives_nothing_is_named(name, command, weights):
         write_file(file, "")
     assert name in command("predict", 2, model=weights, source=name).err
     assert not Path("runs").exists()
+
+
+def test_visualize_draws_the_chosen_rows(command, weights):
+    write_image(Path("a.png"), SCENE)
+    command("predict", model=weights, source="a.png", visualize="4,out5")
+    drawn = sorted(Path("runs/predict/exp/features/a").iterdir())
+    assert [path.name for path in drawn] == ["row24_out5.jpg", "row4_c3.jpg"]
+    assert cv2.imread(str(drawn[1])).std((0, 1)).min() > 10
+    assert "Did you mean 'out5'" in command("predict", 2, model=weights, source="a.png", visualize="owt5").err

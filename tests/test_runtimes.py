@@ -66,10 +66,10 @@ def test_2000_vehicles_in_one_frame_all_come_back(runtime, model):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_many_shapes_and_empty_frames(runtime, weights):
-    pipeline = open_model(weights).pipeline(config.Predict(runtime=runtime))
-    for side in (32, 64, 96, 128, 160):
-        assert len(pipeline.backend(np.full((1, side, 64, 3), 90, np.uint8), 0.9).scores) == 0
-    assert len(pipeline.backend(Scene(900).frame()[0][None, ..., ::-1].copy(), 0.25).scores) > 5
+    blanks = [np.full((side, 64, 3), 90, np.uint8) for side in (1, 64, 96, 128, 160)]
+    *empty, scene = YOLO(weights)([*blanks, Scene(900).frame()[0]], runtime=runtime, conf=0.4)
+    assert [result.obb.xywhr.shape for result in empty] == [(0, 5)] * 5
+    assert len(scene) > 3
 
 
 def test_a_cached_model_runs_without_torch(weights, scenes):

@@ -20,6 +20,7 @@ from yolo_obb.training.loop import Loop
 from yolo_obb.training.schedule import Schedule
 from yolo_obb.training.state import load_state
 
+pytestmark = pytest.mark.usefixtures("no_compiling")
 LAST = Path("runs/train/exp/weights/last.safetensors")
 
 
@@ -27,14 +28,6 @@ LAST = Path("runs/train/exp/weights/last.safetensors")
 def brief(few_scenes):
     """The keys of a run that takes a moment."""
     return {"model": "mldet-tiny.yaml", "data": few_scenes, "crop": 64, "batch": 4, "plots": False, "device": "cpu"}
-
-
-@pytest.fixture(autouse=True)
-def no_compiling(monkeypatch):
-    """The closing score of each brief run would spend seconds on compiling its weights."""
-    from yolo_obb.loader import Model
-
-    monkeypatch.setattr(Model, "_compiled", lambda self, runtime, half: self._in_pytorch("cpu", False))
 
 
 def test_it_learns_rendered_scenes(trained, model):

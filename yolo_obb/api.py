@@ -12,7 +12,7 @@ from yolo_obb.loader import open_model, use_plugins
 if TYPE_CHECKING:
     from yolo_obb.evaluation.metrics import Metrics
 
-_ASKS_FOR_FILES = ("save", "save_txt", "save_crop", "save_dota", "plots", "project", "name")
+_ASKS_FOR_FILES = ("save", "save_txt", "save_crop", "save_dota", "visualize", "plots", "project", "name")
 
 
 class YOLO:
@@ -24,7 +24,7 @@ class YOLO:
         self._model = open_model(settings.model)
 
     def __repr__(self) -> str:
-        return f"YOLO({str(self._model.path)!r})"
+        return f"YOLO({str(self._model.name)!r})"
 
     @property
     def names(self) -> dict[int, str]:
@@ -85,7 +85,7 @@ class YOLO:
     def _settings(self, mode: type[config.Settings], keys: dict[str, Any]) -> config.Settings:
         if "model" in keys:
             raise InputError("model=: pass the model to YOLO(), not to its methods")
-        settings = mode.parse(keys | {"model": self._model.path})
+        settings = mode.parse(keys | {"model": self._model.name})
         use_plugins(settings.plugins)
         return settings
 

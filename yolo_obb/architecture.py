@@ -32,6 +32,8 @@ class Architecture(config.Schema):
     depth_multiple: float = Field(default=1.0, gt=0)
     width_multiple: float = Field(default=1.0, gt=0)
     max_channels: config.Count | None = None
+    scale: str | None = None
+    reg_max: config.Count = 16  # bins a distance, in Ultralytics' heads
     rows: list[Row] = Field(min_length=1)
     recipe: dict[str, Any] = {}
     inference: InferenceDefaults = InferenceDefaults()
@@ -44,6 +46,9 @@ class _File(config.Schema):
     width_multiple: float | None = None
     scales: dict[str, tuple[float, float, int]] = {}
     scale: str | None = None
+    reg_max: int | None = None
+    end2end: bool = False  # accepted for Ultralytics' files; see heads/anchor_free.py
+    variables: dict[str, Any] = {}
     backbone: list[Any] = []
     head: list[Any] = []
     replace: dict[str, Any] = {}
@@ -60,50 +65,76 @@ class _Draft:
     where: str
     sources: list[int | str]
     rest: dict[str, Any]
+    in_backbone: bool = False
 
 
-def read_architecture(path: Path) -> Architecture:
-    keys, drafts = _read(path, ())
-    scales, scale = keys.pop("scales", {}), keys.pop("scale", None)
-    if scales or scale:
-        scale = scale or next(iter(scales))
+def read_architecture(name: Path) -> Architecture:
+    """`name` is a path or a bundled name. As in Ultralytics, the `s` of `yolo11s-obb.yaml` chooses the scale."""
+    return _resolved(*_read(name, Path(), ()), name)
+
+
+def architecture_from(content: dict[str, Any], origin: Path) -> Architecture:
+    """From a model YAML's content, as an Ultralytics checkpoint holds it."""
+    return _resolved(*_merged(content, origin, ()), origin)
+
+
+def _resolved(keys: dict[str, Any], drafts: list[_Draft], origin: Path) -> Architecture:
+    scales, scale = keys.pop("scales", {}), keys.get("scale")
+    if scales:
+        scale = keys["scale"] = scale or next(iter(scales))
         if scale not in scales:
-            raise InputError(f"{path}: scale '{scale}' is not among `scales`. {nearest(scale, scales)}")
+            raise InputError(f"{origin}: scale '{scale}' is not among `scales`. {nearest(scale, scales)}")
         keys = dict(zip(("depth_multiple", "width_multiple", "max_channels"), scales[scale], strict=True)) | keys
     if not drafts:
         raise InputError(
-            f"{path}: has no rows. A model YAML lists them under `backbone` and `head`, or names a `base`."
+            f"{origin}: has no rows. A model YAML lists them under `backbone` and `head`, or has a `base`."
         )
-    return Architecture.parse(keys | {"rows": _numbered(drafts)}, path)
+    rows = _numbered(drafts)
+    variables = keys.pop("variables", {})
+    filled = [[variables.get(value, value) if isinstance(value, str) else value for value in row.args] for row in rows]
+    rows = [row.model_copy(update={"args": args}) for row, args in zip(rows, filled, strict=True)]
+    return Architecture.parse(keys | {"rows": rows}, origin)
 
 
-def _read(path: Path, readers: tuple[Path, ...]) -> tuple[dict[str, Any], list[_Draft]]:
+def _read(name: Path, beside: Path, readers: tuple[Path, ...]) -> tuple[dict[str, Any], list[_Draft]]:
+    path = catalog.find("models", name, beside)
+    if readers and path.resolve() == readers[-1] and len(name.parts) == 1:  # a user's mldet.yaml on the bundled one
+        path = catalog.find("models", name, catalog.bundled("models"))
     if path.resolve() in readers:
         raise InputError(f"{path}: is its own `base`")
-    file = _File.parse(read_yaml(path), path)
+    content = read_yaml(path)
+    if "scales" in content and (scale := catalog.scale_in(name)):
+        content["scale"] = scale
+    return _merged(content, path, readers)
+
+
+def _merged(content: dict[str, Any], path: Path, readers: tuple[Path, ...]) -> tuple[dict[str, Any], list[_Draft]]:
+    """A file's keys and rows over those of its base."""
+    file = _File.parse(content, path)
     config.suggestions(file.recipe, f"{path}: recipe")
     InferenceDefaults.parse(file.inference, f"{path}: inference")
-
-    keys: dict[str, Any] = {}
-    drafts: list[_Draft] = []
-    if file.base:
-        base = catalog.find("models", file.base, path.parent)
-        if base.resolve() == path.resolve():  # a user's mldet.yaml may build on the bundled one
-            base = catalog.find("models", file.base, catalog.bundled("models"))
-        keys, drafts = _read(base, (*readers, path.resolve()))
+    keys, drafts = _read(Path(file.base), path.parent, (*readers, path.resolve())) if file.base else ({}, [])
     for name, value in config.given(file).items():
-        if name in ("recipe", "inference"):
+        if name in ("recipe", "inference", "variables"):
             keys[name] = keys.get(name, {}) | value
-        elif name not in ("base", "backbone", "head", "replace", "drop") and value is not None:
+        elif name not in ("base", "backbone", "head", "replace", "drop", "end2end") and value is not None:
             keys[name] = value
 
-    # A file's own rows follow those of its base, whose numbers stay as they were.
-    for entry in file.backbone + file.head:
-        drafts.append(_draft(entry, f"{path}: row {len(drafts)}", drafts))
+    # A file's own `head` takes the place of its base's; its own `backbone`, of every row.
+    drafts = [] if file.backbone else [draft for draft in drafts if draft.in_backbone or not file.head]
+    for position, entry in enumerate(file.backbone + file.head):
+        draft = _draft(entry, f"{path}: row {len(drafts)}", drafts)
+        drafts.append(replace(draft, in_backbone=position < len(file.backbone)))
     names = [draft.name for draft in drafts]
     for target, entry in file.replace.items():
         number = _position(target, names, f"{path}: replace")
-        drafts[number] = replace(_draft(entry, f"{path}: row {target}", drafts[:number]), name=names[number])
+        new = _draft(entry, f"{path}: row {target}", drafts[:number])
+        drafts[number] = replace(new, name=names[number], in_backbone=drafts[number].in_backbone)
+    words = {
+        value for draft in drafts if isinstance(draft.rest["args"], list) for value in map(str, draft.rest["args"])
+    }
+    if unused := file.variables.keys() - words:
+        raise InputError(f"{path}: variables: no row uses '{min(unused)}'. {nearest(min(unused), words)}")
     dropped = {_position(target, names, f"{path}: drop") for target in file.drop}
     return keys, [draft for number, draft in enumerate(drafts) if number not in dropped]
 

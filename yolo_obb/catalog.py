@@ -1,11 +1,14 @@
 """Finds the file that `model=` or `data=` names: a path, or a bundled YAML."""
 
+import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 from yolo_obb.errors import InputError, nearest
 
 Kind = Literal["models", "data"]
+_SCALED = re.compile(r"(yolov?\d+)([nsmlx])")
 
 
 def bundled(kind: Kind) -> Path:
@@ -21,9 +24,32 @@ def find(kind: Kind, name: str | Path, beside: Path = Path()) -> Path:
         return path
     if path.is_dir():
         raise InputError(f"{name} is a folder. Name the file in it, such as a .yaml or .safetensors file.")
-    if len(Path(name).parts) > 1:
+    is_bare = len(Path(name).parts) == 1
+    candidates = [bundled(kind) / name] if is_bare else []
+    if kind == "models" and path.suffix == ".yaml":
+        unscaled = _SCALED.sub(r"\1", path.name)
+        candidates += [
+            path.with_name(unscaled),
+            *(file for file in _ultralytics_models() if is_bare and file.name == unscaled),
+        ]
+    for candidate in candidates:
+        if candidate.is_file():
+            return candidate
+    if not is_bare or path.suffix not in (".yaml", ".yml", ""):
         raise InputError(f"{name}: no such file")
-    if (own := bundled(kind) / name).is_file():
-        return own
     choices = sorted(file.name for file in bundled(kind).glob("*.yaml"))
+    choices += [file.name.replace("-", "n-") for file in _ultralytics_models() if kind == "models"]
     raise InputError(f"{name}: no such file, and no bundled YAML has that name. {nearest(name, choices)}")
+
+
+def scale_in(name: Path) -> str | None:
+    """The `n` of `yolo11n-obb.yaml`."""
+    match = _SCALED.search(name.name)
+    return match[2] if match else None
+
+
+def _ultralytics_models() -> list[Path]:
+    """Its OBB YAML files that we build, found without importing it."""
+    spec = find_spec("ultralytics")
+    names = "v8/yolov8-obb.yaml", "11/yolo11-obb.yaml", "26/yolo26-obb.yaml"
+    return [Path(spec.origin).parent / "cfg" / "models" / name for name in names] if spec and spec.origin else []

@@ -17,9 +17,17 @@ if TYPE_CHECKING:
 
 
 def read_metadata(path: Path) -> Metadata:
+    return Metadata.from_json(_description(path), path)
+
+
+def is_ours(path: Path) -> bool:
+    return _description(path) is not None
+
+
+def _description(path: Path) -> str | None:
     try:
         with safe_open(path, "numpy") as file:
-            return Metadata.from_json((file.metadata() or {}).get(METADATA_KEY), path)
+            return (file.metadata() or {}).get(METADATA_KEY)
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path}: is not a whole safetensors file ({first_line(error)})") from error
 

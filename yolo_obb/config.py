@@ -35,6 +35,15 @@ def _device(value: Any) -> str:
     raise ValueError("give auto, cpu, or one GPU's number, such as 0")
 
 
+def _share_range(value: Any) -> Any:
+    shares = [float(share) for share in ([value] if isinstance(value, float) else _items(value))]
+    return (1 - shares[0], 1 + shares[0]) if len(shares) == 1 else sorted(shares)
+
+
+def _rows(value: Any) -> Any:
+    return str(value).lower() == "true" if str(value).lower() in ("true", "false") else _items(value)
+
+
 def _tile(side: int) -> int:
     if side and side < 32:
         raise ValueError("a tile's side is at least 32, or 0 for no tiles")
@@ -140,6 +149,9 @@ class Predict(Output, Inference):
     save_conf: bool = key(False, "add the score to those labels")
     save_crop: bool = key(False, "write each object, turned level, as an image")
     save_dota: bool = key(False, "write the files for DOTA's test server; conf then defaults to 0.01")
+    visualize: Annotated[bool | list[str], BeforeValidator(_rows)] = key(
+        False, "draw the feature maps of these rows, by name or number; True takes those that the head reads"
+    )
     show: bool = key(False, "show the annotated frames in a window")
     show_labels: bool = key(True, "draw each box's class and score")
     line_width: Count | None = key(None, "outline width in pixels; by default it follows the image size")
@@ -164,7 +176,7 @@ class Train(Output, Device, Model):
 
     data: File | None = key(None, "a dataset YAML: a path or a bundled name")
     pretrained: Annotated[bool | File, Field(union_mode="left_to_right")] = key(
-        True, "weights whose matching layers are loaded first; False starts from nothing"
+        True, "weights whose matching layers are loaded first; True fetches a backbone's; False starts from nothing"
     )
     resume: bool = key(False, "carry on the run that model= or project= and name= point to, or else the newest")
     epochs: Count = key(100, "passes over the data")
@@ -178,7 +190,11 @@ class Train(Output, Device, Model):
     )
     tile: Tile | None = key(None, "the images are tiles of this side, or are to be scored in such tiles")
     tile_overlap: int | None = key(None, "source pixels that neighbouring tiles share", ge=0)
+    stitch: bool = key(True, "run crops through the network side by side, so that it learns to see whole frames")
     background: Share = key(0.3, "share of crops taken anywhere, not near an object")
+    multi_scale: Annotated[tuple[Zoom, Zoom], BeforeValidator(_share_range)] = key(
+        (1, 1), "redraw the input size every 10 steps: within this share of it either way, or from smallest,largest"
+    )
     seed: int = key(0, "fixes the starting weights and the augmentation", ge=0, lt=2**63)
     workers: int | None = key(None, "loader processes; by default none on a CPU, up to 8 for a GPU", ge=0)
     cache: Annotated[bool | None, BeforeValidator(lambda value: value == "ram" or value)] = key(
@@ -191,37 +207,47 @@ class Train(Output, Device, Model):
     optimizer: Annotated[Literal["SGD", "AdamW"], _spelled_as("SGD", "AdamW")] = key("SGD", "SGD or AdamW")
     lr0: float = key(0.01, "learning rate after the warm-up", gt=0)
     lrf: Share = key(0.01, "last learning rate, as a share of lr0")
-    cos_lr: bool = key(True, "cosine decay; False is linear")
-    momentum: float = key(0.9, "SGD's momentum, or AdamW's first beta", ge=0, lt=1)
-    weight_decay: Gain = key(0.0005, "on kernels and matrices only")
+    cos_lr: bool = key(False, "cosine decay; False is linear")
+    momentum: float = key(0.937, "SGD's momentum, or AdamW's first beta", ge=0, lt=1)
+    nesterov: bool = key(True, "Nesterov's form of SGD")
+    weight_decay: Gain = key(0.0005, "on kernels and matrices")
+    decay_all: bool = key(False, "decay biases and norms too")
+    clip_norm: Gain = key(10.0, "largest norm of the gradient; 0 sets no limit")
     nbs: Count = key(64, "gradients are accumulated to this many images; fewer in a short run")
     warmup_epochs: Gain = key(3.0, "length of the warm-up; at most a tenth of the run")
-    warmup_steps: int = key(1000, "its least length in steps, within the same limit", ge=0)
+    warmup_steps: int = key(100, "its least length in steps, within the same limit", ge=0)
     warmup_momentum: Share = key(0.8, "SGD's momentum at the first step")
     warmup_bias_lr: Gain = key(0.1, "SGD's rate for biases at the first step")
     box: Gain | None = key(None, "gain of the box loss; by default the head's own")
     obj: Gain | None = key(None, "gain of the objectness loss; likewise")
     cls: Gain | None = key(None, "gain of the class loss; likewise")
     angle: Gain | None = key(None, "gain of the angle loss; likewise")
+    dfl: Gain | None = key(None, "gain of the side-distance loss of Ultralytics' heads; likewise")
+    slide: Gain | None = key(None, "gain of LO-Det's sliding-vertex loss; likewise")
+    ratio: Gain | None = key(None, "gain of LO-Det's area-ratio loss; likewise")
+    diagonal: Gain | None = key(None, "gain of LO-Det's diagonal loss; likewise")
 
-    mosaic: Share = key(0.0, "chance of joining four images")
-    close_mosaic: int = key(0, "no mosaic or mixup in this many last epochs", ge=0)
+    mosaic: Share = key(1.0, "chance of joining four images")
+    close_mosaic: int = key(10, "no mosaic or mixup in this many last epochs", ge=0)
     mixup: Share = key(0.0, "chance of blending two samples")
+    mixup_beta: float = key(32.0, "both parameters of the Beta distribution of their shares", gt=0)
+    mixup_weighted: bool = key(False, "weigh each label's loss by its sample's share")
     rotate: Share = key(1.0, "chance of a turn")
-    degrees: float = key(180.0, "largest turn, either way", ge=0, le=180)
-    scale: float = key(0.25, "largest change of size, as a share", ge=0, lt=1)
+    degrees: float = key(0.0, "largest turn, either way", ge=0, le=180)
+    scale: float = key(0.5, "largest change of size, as a share", ge=0, lt=1)
     translate: Share = key(0.1, "largest shift, as a share of the image")
     fliplr: Share = key(0.5, "chance of a left-right flip")
-    flipud: Share = key(0.5, "chance of an up-down flip")
+    flipud: Share = key(0.0, "chance of an up-down flip")
+    hsv: Share = key(1.0, "chance of a change of colour")
     hsv_h: Share = key(0.015, "largest change of hue, as a share of the circle")
     hsv_s: Share = key(0.7, "largest change of saturation, as a share")
     hsv_v: Share = key(0.4, "largest change of brightness, as a share")
 
 
 class Export(Output, Model):
-    """Write a model as a file that runs without PyTorch."""
+    """Write a model as ONNX, or convert an Ultralytics checkpoint."""
 
-    format: Literal["onnx"] = key("onnx", "the file format")
+    format: Literal["onnx", "safetensors"] = key("onnx", "onnx; or safetensors, to convert an Ultralytics checkpoint")
     imgsz: ImageSize | None = key(None, "the input size that the file remembers; by default the model's own")
 
 
@@ -280,6 +306,7 @@ def result_folder(settings: Output, mode: str) -> Path:
 
 # A model or dataset file may suggest settings, but never which code runs or which files are read and written.
 CALLERS_KEYS = {*Model.model_fields, *Output.model_fields, "data", "pretrained", "resume"}
+GAIN_KEYS = {"box", "obj", "cls", "angle", "dfl", "slide", "ratio", "diagonal"}
 # Weights remember these, since they set how large things reach the network.
 SCALING_KEYS = ("imgsz", "zoom", "tile", "tile_overlap")
 

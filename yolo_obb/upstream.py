@@ -1,9 +1,13 @@
 """The one place that imports Ultralytics, and undoes what that import does to the process."""
 
 import os
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -39,6 +43,15 @@ def _contained() -> Iterator[None]:
 
 with _contained():
     from ultralytics.engine.results import Results
-    from ultralytics.nn.modules import C3, Concat, Conv
+    from ultralytics.nn.modules import C2PSA, C3, OBB, SPPF, C2f, C3k2, Concat, Conv
+    from ultralytics.nn.tasks import torch_safe_load
+    from ultralytics.utils.loss import DFLoss
+    from ultralytics.utils.metrics import probiou
+    from ultralytics.utils.tal import dist2rbox, rbox2dist
 
-__all__ = ["C3", "Concat", "Conv", "Results"]
+
+def load_restricted(path: Path) -> dict[str, Any]:
+    """A checkpoint's content, unpickled with only tensors and known layer classes allowed."""
+    # Its loader drops quotes from a path, and downloads or deletes a file that has the bare name of one of its models.
+    with tempfile.TemporaryDirectory() as folder:
+        return torch_safe_load(str(shutil.copyfile(path, Path(folder, "checkpoint.pt"))), safe_only=True)[0]

@@ -47,7 +47,9 @@ class OpenVinoBackend:
         if shape not in self._score:
             self._score[shape] = self._request(0, self._precision, shape)
         levels = self._score[shape].infer(images, share_inputs=True, share_outputs=True).to_tuple()
-        return Candidates(*self._decode.infer([np.array(conf, np.float32), *levels], share_inputs=True).to_tuple())
+        image, corners, scores = self._decode.infer([np.array(conf, np.float32), *levels], share_inputs=True).to_tuple()
+        # When nothing is selected, OpenVINO gives every axis a length of 0.
+        return Candidates(image, corners.reshape(-1, 4, 2), scores.reshape(-1, levels[0].shape[-1]))
 
     def _request(self, stage: int, precision: str, shape: tuple[int, ...] | None) -> Any:
         options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}

@@ -84,3 +84,21 @@ def sheet(panels: Sequence[tuple[Array, Boxes]], names: Sequence[str], scores: b
         top, left = position // columns * row_height + 2, position % columns * cell + 2
         grid[top : top + image.shape[0], left : left + image.shape[1]] = image
     return grid
+
+
+def feature_sheet(image: Array, planes: Array, side: int = 640) -> Array:
+    """The image under a heat map of (channels, rows, columns) activations, beside the 16 most varied channels."""
+    factor = side / max(image.shape[:2])
+    height, width = (max(round(length * factor / 4), 1) for length in image.shape[:2])
+
+    def coloured(plane: Array, scale: int, interpolation: int) -> Array:
+        levels = cv2.normalize(np.ascontiguousarray(plane), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+        enlarged = cv2.resize(levels, (width * scale, height * scale), interpolation=interpolation)
+        return cv2.applyColorMap(enlarged, cv2.COLORMAP_VIRIDIS)
+
+    heat = coloured(np.abs(planes).mean(0), 4, cv2.INTER_LINEAR)
+    overlay = cv2.addWeighted(resized(image, 4 * height, 4 * width), 0.4, heat, 0.6, 0)
+    tiles = np.zeros((16, height, width, 3), np.uint8)
+    for position, channel in enumerate(np.argsort(-planes.std((1, 2)))[:16]):
+        tiles[position, 1:, 1:] = coloured(planes[channel], 1, cv2.INTER_NEAREST)[1:, 1:]
+    return np.hstack([overlay, tiles.reshape(4, 4, height, width, 3).swapaxes(1, 2).reshape(4 * height, 4 * width, 3)])

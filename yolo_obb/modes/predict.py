@@ -54,6 +54,12 @@ class Prediction:
         if settings.show and sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
             raise InputError("show=True: there is no display")
         self.pipeline = model.pipeline(settings, for_scoring=settings.save_dota)
+        self._features = None
+        if settings.visualize:
+            from yolo_obb.modes.visualize import FeatureMaps
+
+            rows = settings.visualize if isinstance(settings.visualize, list) else []
+            self._features = FeatureMaps(model.network, rows, self.pipeline)
 
     def results(self) -> Generator[Result, None, None]:
         settings, outputs = self.settings, None
@@ -66,6 +72,8 @@ class Prediction:
                         names = self.pipeline.metadata.names
                         outputs = stack.enter_context(Outputs(self.folder.path, settings, names, self.pipeline.iou))
                     outputs.write(result)
+                if self._features and result.frame == 0:
+                    self._features.write(result.input, self.folder.path)
                 if settings.show:
                     cv2.imshow("yolo-obb", result.plot(line_width=settings.line_width, labels=settings.show_labels))
                     cv2.waitKey(1 if result.input.timing else 500)

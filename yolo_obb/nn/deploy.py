@@ -4,22 +4,16 @@ import copy
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from yolo_obb.nn.folding import fold
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.base import Head
-from yolo_obb.upstream import Conv
 
 
 def folded(network: Network) -> Network:
-    """A copy for inference, with BatchNorm merged into the convolutions. A block may add a `fold()` of its own."""
+    """A copy for inference, with BatchNorm merged into the convolutions."""
     network = copy.deepcopy(network).eval().requires_grad_(False)
-    for module in list(network.modules()):
-        if callable(fold := getattr(module, "fold", None)):
-            fold()
-    units: list[Conv] = [module for module in network.modules() if type(module) is Conv]
-    for unit in units:
-        unit.conv, unit.bn = fuse_conv_bn_eval(unit.conv, unit.bn), nn.Identity()
+    fold(network)
     return network.to(memory_format=torch.channels_last)
 
 

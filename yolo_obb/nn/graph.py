@@ -11,6 +11,7 @@ from yolo_obb.architecture import IMAGE, Architecture, Row
 from yolo_obb.errors import InputError, first_line, nearest
 from yolo_obb.nn.heads.base import Head, Level
 from yolo_obb.nn.registry import BLOCKS, is_built_in
+from yolo_obb.upstream import Conv
 
 _PROBE_SIDE = 128
 
@@ -29,9 +30,9 @@ class Network(nn.Module):
                 probes[number] = self._add(row, _inputs(row, probes), is_last=number == len(architecture.rows) - 1)
             except Exception as error:  # a user's block can raise anything
                 raise InputError(f"{origin}: row {number} ({row.name or row.module}): {first_line(error)}") from error
-        for module in self.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.eps, module.momentum = 1e-3, 0.03
+        units: list[Conv] = [module for module in self.modules() if isinstance(module, Conv)]
+        for unit in units:  # Ultralytics sets these in its parser, not in its blocks
+            unit.bn.eps, unit.bn.momentum = 1e-3, 0.03
         self._last_reader = {
             source: number for number, row in enumerate(architecture.rows) for source, _ in row.sources
         }
@@ -89,6 +90,7 @@ class Network(nn.Module):
             "in_channels": channels if row.takes_list else channels[0],
             "in_stride": strides if row.takes_list else strides[0],
             "repeats": repeats,
+            "architecture": self.architecture,
         }
         parameters = inspect.signature(BLOCKS[row.module]).parameters
         free = [name for name in parameters if name not in known]

@@ -8,14 +8,20 @@ from torch import Tensor
 _TINY = 1e-7
 
 
+def upright_iou(first: Tensor, second: Tensor) -> Tensor:
+    """IoU of (..., 4) cx, cy, width, height boxes, which broadcast."""
+    (centre_a, size_a), (centre_b, size_b) = first.split(2, -1), second.split(2, -1)
+    common = ((size_a + size_b) / 2 - (centre_a - centre_b).abs()).minimum(size_a.minimum(size_b)).clamp(min=0)
+    shared, area_a, area_b = (sides[..., 0] * sides[..., 1] for sides in (common, size_a, size_b))
+    return shared / (area_a + area_b - shared + _TINY)
+
+
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     """CIoU of paired upright boxes, each (N, 4) cx, cy, width, height."""
     (centre_a, size_a), (centre_b, size_b) = first.split(2, 1), second.split(2, 1)
-    low_a, high_a = centre_a - size_a / 2, centre_a + size_a / 2
-    low_b, high_b = centre_b - size_b / 2, centre_b + size_b / 2
-    shared = (torch.minimum(high_a, high_b) - torch.maximum(low_a, low_b)).clamp(min=0).prod(1)
-    iou = shared / (size_a.prod(1) + size_b.prod(1) - shared + _TINY)
-    diagonal = (torch.maximum(high_a, high_b) - torch.minimum(low_a, low_b)).square().sum(1) + _TINY
+    iou = upright_iou(first, second)
+    enclosing = ((size_a + size_b) / 2 + (centre_a - centre_b).abs()).maximum(size_a.maximum(size_b))
+    diagonal = enclosing.square().sum(1) + _TINY
     slopes = [torch.atan(size[:, 0] / (size[:, 1] + _TINY)) for size in (size_a, size_b)]
     aspect = 4 / math.pi**2 * (slopes[0] - slopes[1]) ** 2
     trade_off = (aspect / (1 - iou + aspect + _TINY)).detach()

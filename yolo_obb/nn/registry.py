@@ -22,6 +22,7 @@ def register(block: Block, name: str | None = None) -> Block:
     A row's `args` fill its parameters in order, except for these, which the builder fills if the block has them:
 
     - `in_channels`, `in_stride`: those of its input, or a list of each when `from` is a list;
+    - `architecture`: the whole model's description;
     - `repeats`: the row's count. A block without this parameter is stacked that many times instead.
 
     A parameter called `out_channels` is scaled by the model's width.

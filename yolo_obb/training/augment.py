@@ -14,7 +14,6 @@ from yolo_obb.structures import Array, Boxes
 _SHORTEST_LENGTH = 5  # pixels; shorter labels are ignored, as in the paper's code
 _LEAST_VISIBLE = 0.4  # of a label's area, for it to be learnt from
 _FAINTEST_TRACE = 0.1  # of a label's area; less is background
-_MIXUP_BETA = 32
 
 
 class Piece(NamedTuple):
@@ -33,6 +32,13 @@ class Piece(NamedTuple):
         return Piece(pixels, cropped(labels, *pixels.shape[:2]), self.focus - start)
 
 
+class Canvas(NamedTuple):
+    height: int
+    width: int
+    padding: int  # its grey
+    zoom: float  # multi-scale training changes its size and its content's together
+
+
 class Sample(NamedTuple):
     pixels: Array
     labels: Boxes
@@ -48,38 +54,38 @@ def cropped(labels: Boxes, height: int, width: int) -> Boxes:
     return labels.replace(ignored=labels.ignored | ~is_usable)[is_centred | (visible > _FAINTEST_TRACE)]
 
 
-def compose(
-    pieces: list[Piece], size: tuple[int, int], padding: int, shift: float, settings: config.Train, random: Generator
-) -> Sample:
+def compose(pieces: list[Piece], canvas: Canvas, shift: float, settings: config.Train, random: Generator) -> Sample:
     """One piece about its focus, or four that meet at a point (Mosaic); then turned, scaled, flipped and shifted."""
-    height, width = size
+    height, width, padding, zoom = canvas
     flips = np.where(random.random(2) < (settings.fliplr, settings.flipud), -1, 1)
     degrees = random.uniform(-settings.degrees, settings.degrees) if random.random() < settings.rotate else 0
     # A mosaic's joint may lie anywhere in the sample.
     middle = (0.5 + random.uniform(-1, 1, 2) * (shift if len(pieces) == 1 else 0.5)) * (width, height)
-    factor = random.uniform(1 - settings.scale, 1 + settings.scale)
+    factor = zoom * random.uniform(1 - settings.scale, 1 + settings.scale)
     placement = affine.shift(*middle) @ affine.turn(degrees) @ affine.stretch(*(flips * factor))
 
-    canvas, labels = np.full((height, width, 3), padding, np.uint8), []
+    pixels, labels = np.full((height, width, 3), padding, np.uint8), []
     for position, piece in enumerate(pieces):
         joint = np.array(piece.pixels.shape[1::-1]) * (position % 2, position // 2)
         matrix = placement @ affine.shift(*-(piece.focus if len(pieces) == 1 else joint))
-        affine.paint(matrix, piece.pixels, canvas)
+        affine.paint(matrix, piece.pixels, pixels)
         labels.append(piece.labels.replace(corners=affine.move_points(matrix, piece.labels.corners)))
-    return Sample(canvas, cropped(Boxes.join(labels), height, width))
+    return Sample(pixels, cropped(Boxes.join(labels), height, width))
 
 
-def mixed(first: Sample, second: Sample, random: Generator) -> Sample:
-    """Mixup: both samples' objects, each at about half strength."""
-    share = random.beta(_MIXUP_BETA, _MIXUP_BETA)
+def mixed(first: Sample, second: Sample, settings: config.Train, random: Generator) -> Sample:
+    """Mixup: both samples' pixels and objects."""
+    share = random.beta(settings.mixup_beta, settings.mixup_beta)
     pixels = cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0)
-    return Sample(pixels, Boxes.join([first.labels, second.labels]))
+    weights = (share, 1 - share) if settings.mixup_weighted else (1, 1)
+    parts = zip((first.labels, second.labels), weights, strict=True)
+    return Sample(pixels, Boxes.join([labels.replace(scores=labels.scores * weight) for labels, weight in parts]))
 
 
 def recoloured(pixels: Array, settings: config.Train, random: Generator) -> Array:
     """BGR pixels as RGB, with hue, saturation and brightness changed."""
     hue, saturation, value = random.uniform(-1, 1, 3) * (settings.hsv_h, settings.hsv_s, settings.hsv_v)
-    if not (hue or saturation or value):
+    if not (hue or saturation or value) or (settings.hsv < 1 and random.random() >= settings.hsv):
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     levels = np.arange(256)
     table = np.stack([(levels + round(hue * 180)) % 180, levels * (1 + saturation), levels * (1 + value)], 1)

@@ -15,10 +15,12 @@ from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.metadata import Metadata
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.structures import Boxes
-from yolo_obb.training.augment import Piece, Sample, compose, mixed, recoloured
+from yolo_obb.training.augment import Canvas, Piece, Sample, compose, mixed, recoloured
 from yolo_obb.training.images import TrainingImages
+from yolo_obb.training.stitching import grids
 
 _CROP_JITTER = 0.35  # how far a crop's centre strays from its object, as a share of its side
+_STEPS_A_SIZE = 10  # in multi-scale training
 _SMALLEST_CROP, _LARGEST_CROP = 128, 1024
 
 
@@ -32,13 +34,14 @@ class Batch(NamedTuple):
     images: Tensor  # (batch, height, width, 3) uint8 RGB
     targets: Targets
     files: list[str]  # the main image of each sample
+    grid: tuple[int, int]  # the rows and columns to stitch its images in
 
 
 class Batches(Dataset[Batch]):
     """An epoch takes each image once. With crops, it takes one for each object, and at least one an image."""
 
     def __init__(self, images: TrainingImages, settings: config.Train, metadata: Metadata) -> None:
-        self.images, self.settings, self.padding = images, settings, metadata.inference.padding
+        self.images, self.settings, self.metadata = images, settings, metadata
         self._objects = np.flatnonzero(~images.boxes.ignored)
         self._owners = images.split.owners
         # Crowded images would otherwise supply nearly all the crops.
@@ -72,11 +75,12 @@ class Batches(Dataset[Batch]):
             index, piece = self._piece(index, random)
             sample = self._sample(piece, place, random)
             if not place.is_closing and random.random() < self.settings.mixup:
-                sample = mixed(sample, self._sample(self._piece(None, random)[1], place, random), random)
+                sample = mixed(sample, self._sample(self._piece(None, random)[1], place, random), self.settings, random)
             pixels.append(recoloured(sample.pixels, self.settings, random))
             labels.append(sample.labels)
             files.append(self.images.split.images[index])
-        return Batch(torch.from_numpy(np.stack(pixels)), to_targets(labels), files)
+        choices = grids(batch) if self.crop and self.settings.stitch else [(1, 1)]
+        return Batch(torch.from_numpy(np.stack(pixels)), to_targets(labels), files, choices[place.step % len(choices)])
 
     def _sample(self, piece: Piece, place: Place, random: Generator) -> Sample:
         pieces = [piece]
@@ -84,7 +88,17 @@ class Batches(Dataset[Batch]):
             pieces += [self._piece(None, random)[1] for _ in range(3)]
             pieces = [pieces[i].window(*self.size) for i in random.permutation(4)]
         shift = _CROP_JITTER if self.crop else self.settings.translate
-        return compose(pieces, self.size, self.padding, shift, self.settings, random)
+        return compose(pieces, self._canvas(place), shift, self.settings, random)
+
+    def _canvas(self, place: Place) -> Canvas:
+        (smallest, largest), stride, side = self.settings.multi_scale, self.metadata.stride, max(self.size)
+        zoom = 1.0
+        if (smallest, largest) != (1, 1):
+            random = np.random.default_rng([self.settings.seed, place.epoch, place.step // _STEPS_A_SIZE, 1])
+            low, high = (max(round(share * side / stride), 2) for share in (smallest, largest))
+            zoom = int(random.integers(low, high + 1)) * stride / side
+        height, width = (math.ceil(round(length * zoom) / stride) * stride for length in self.size)
+        return Canvas(height, width, self.metadata.inference.padding, zoom)
 
     def _piece(self, index: int | None, random: Generator) -> tuple[int, Piece]:
         if self.crop and random.random() >= self.settings.background:

@@ -74,7 +74,7 @@ class Loop:
             for steps, batch in enumerate(self._epoch_batches(), 1):
                 if self.settings.plots and schedule.steps < _SAMPLE_BATCHES:
                     _draw_batch(batch, self.metadata.names, folder / f"train_batch{schedule.steps}.jpg")
-                terms = self.learner.learn(batch.images, batch.targets)
+                terms = self.learner.learn(batch.images, batch.targets, batch.grid)
                 if broken := [name for name, value in terms.items() if not math.isfinite(value)]:
                     raise InputError(self._divergence(f"the {', '.join(broken)} loss is", batch))
                 self.learner.update(schedule)

@@ -12,8 +12,8 @@ from yolo_obb.backends.pytorch import half_type
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.training.schedule import Schedule
+from yolo_obb.training.stitching import stitched, unstitched
 
-_LARGEST_GRADIENT = 10.0
 _LONGEST_MEMORY = 0.05  # of the updates so far: an average that reaches further back lags a short run
 
 
@@ -34,13 +34,14 @@ class Learner:
             for model in (self.network, self.average)
         )
 
-    def learn(self, images: Tensor, targets: Targets) -> dict[str, float]:
-        """Add a batch's gradients, and return its loss terms."""
+    def learn(self, images: Tensor, targets: Targets, grid: tuple[int, int]) -> dict[str, float]:
+        """Add a batch's gradients, and return its loss terms. The images are stitched in a `grid` of rows and columns."""
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            maps = self.network.maps(images.to(self.device, non_blocking=True))
+            maps = self.network.maps(stitched(images.to(self.device, non_blocking=True), *grid))
+        maps = [unstitched(planes, *grid) for planes in maps]
         terms = self.network.head.loss(maps, targets.to(self.device))
         weighted = torch.stack([terms[name] * gain for name, gain in self.gains.items()])
-        self._scaler.scale(weighted.sum() * len(images)).backward()
+        self._scaler.scale(weighted.sum() * (len(images) if self.network.head.is_summed_over_batch else 1)).backward()
         self._pending += 1
         return dict(zip(self.gains, weighted.tolist(), strict=True))
 
@@ -55,7 +56,8 @@ class Learner:
             if "momentum" in group:
                 group["momentum"] = settings.warmup_momentum + (settings.momentum - settings.warmup_momentum) * warmth
         self._scaler.unscale_(self.optimiser)
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), _LARGEST_GRADIENT, foreach=True)
+        if settings.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), settings.clip_norm, foreach=True)
         self._scaler.step(self.optimiser)
         self._scaler.update()
         self.optimiser.zero_grad()
@@ -79,12 +81,14 @@ class Learner:
 def _optimiser(network: Network, settings: config.Train) -> torch.optim.Optimizer:
     kernels, biases, gains = list[Tensor](), list[Tensor](), list[Tensor]()
     for name, parameter in network.named_parameters():
-        (kernels if parameter.ndim > 1 else biases if name.endswith("bias") else gains).append(parameter)
+        (kernels if parameter.ndim > 1 else biases if "bias" in name else gains).append(parameter)
     groups = [
         {"params": kernels, "weight_decay": settings.weight_decay, "is_bias": False},
-        {"params": gains, "weight_decay": 0.0, "is_bias": False},
-        {"params": biases, "weight_decay": 0.0, "is_bias": True},
+        {"params": gains, "weight_decay": settings.weight_decay * settings.decay_all, "is_bias": False},
+        {"params": biases, "weight_decay": settings.weight_decay * settings.decay_all, "is_bias": True},
     ]
     if settings.optimizer == "AdamW":
         return torch.optim.AdamW(groups, settings.lr0, (settings.momentum, 0.999), fused=True)
-    return torch.optim.SGD(groups, settings.lr0, settings.momentum, nesterov=settings.momentum > 0, foreach=True)
+    return torch.optim.SGD(
+        groups, settings.lr0, settings.momentum, nesterov=settings.nesterov and settings.momentum > 0, foreach=True
+    )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from yolo_obb import checkpoint, config, console, files
+from yolo_obb import config, console, files
 from yolo_obb.architecture import Architecture
 from yolo_obb.backends.pytorch import choose_device
 from yolo_obb.datasets import findings
@@ -23,9 +23,10 @@ from yolo_obb.training.batches import Batches
 from yolo_obb.training.history import plot_history
 from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.loop import Loop
+from yolo_obb.training.memory import reusing_memory
 from yolo_obb.training.optimiser import Learner
+from yolo_obb.training.starting import start_weights
 from yolo_obb.training.state import STATE_FILE, load_state
-from yolo_obb.training.transfer import transfer
 
 _MOST_WORKERS = 8
 # The rest would change what the saved optimiser and schedule mean.
@@ -66,7 +67,8 @@ class Run:
     def complete(self, loop: Loop, folder: Path) -> None:
         files.write_yaml(folder / "args.yaml", self.settings.model_dump(mode="json"))
         console.say(f"Results go to {folder}")
-        loop.run(folder, time.monotonic() - self._started)
+        with reusing_memory():
+            loop.run(folder, time.monotonic() - self._started)
         if self.settings.plots:
             plot_history(loop.history, folder)
 
@@ -74,11 +76,17 @@ class Run:
 def train_new(call: config.Train) -> tuple[Run, Path]:
     load_plugins(call.plugins)
     model = open_model(call.model)
+    if model.is_exported:
+        raise InputError(f"{model.path}: an exported file cannot be trained. Use the weights that it came from.")
     dataset = ready_dataset(call.data)
     run = Run(_with_recipe(call, model, dataset), dataset)
     torch.manual_seed(run.settings.seed)
     network = Network(model.architecture.model_copy(update={"nc": len(run.dataset.names)}), model.path)
-    seen = with_sources(run.train.images) | _start_from_donor(network, model, run.settings)
+    seen = with_sources(run.train.images) | start_weights(network, model, run.settings)
+    if foreign := call.model_fields_set & config.GAIN_KEYS - network.head.gains.keys():
+        raise InputError(
+            f"{min(foreign)}=: this model's loss has no such term. It has: {', '.join(network.head.gains)}"
+        )
     objects = run.images.boxes[~run.images.boxes.ignored]
     if change := network.head.adapt(objects.corners):
         console.say(change)
@@ -137,22 +145,3 @@ def _with_recipe(call: config.Train, model: Model, dataset: Dataset) -> config.T
         if given[name] != config.Train.model_fields[name].default:
             raise InputError(f"{name}={given[name]} needs imgsz=native; imgsz={settings.imgsz} resizes whole images")
     return settings.model_copy(update={"crop": None, "zoom": 1.0})
-
-
-def _start_from_donor(network: Network, model: Model, settings: config.Train) -> set[str]:
-    """Load what matches from `pretrained=FILE`, or from the model's own weights. Returns what those were trained on."""
-    if isinstance(settings.pretrained, Path):
-        donor = open_model(settings.pretrained)
-        if not donor.has_weights:
-            raise InputError(f"pretrained={settings.pretrained}: name a weights file, such as best.safetensors")
-    elif settings.pretrained and model.has_weights:
-        donor = model
-    else:
-        return set()
-    copied, left = transfer(network, donor.architecture, checkpoint.read_tensors(donor.path))
-    if not copied:
-        raise InputError(f"pretrained={donor.path}: none of its layers matches {model.path}")
-    console.say(f"Loaded {copied} of {len(network.state_dict())} tensors from {donor.path}")
-    for line in left:
-        console.say(f"  not loaded: {line}")
-    return set(donor.metadata.trained_on.split())

@@ -51,18 +51,22 @@ def _aligned(
 ) -> Iterator[tuple[int, int]]:
     """Pair rows by name, and otherwise as a diff would, so that an inserted row does not shift the rest."""
 
-    def outlines(rows: list[Row], tensors: list[_Tensors]) -> list[tuple[str, frozenset]]:
+    def outlines(rows: list[Row], tensors: list[_Tensors]) -> list[str | frozenset]:
         shapes = (frozenset((name, tensor.shape) for name, tensor in row.items()) for row in tensors)
-        return list(zip((row.module for row in rows), shapes, strict=True))
+        return [shape or row.module for row, shape in zip(rows, shapes, strict=True)]
 
     def common(first: list, second: list) -> Iterator[tuple[int, int]]:
         for block in SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks():
             yield from ((block.a + offset, block.b + offset) for offset in range(block.size))
 
     diff = SequenceMatcher(None, outlines(rows, ours), outlines(donor_rows, theirs), autojunk=False)
-    for _, start, end, donor_start, donor_end in diff.get_opcodes():
+    for kind, start, end, donor_start, donor_end in diff.get_opcodes():
+        if kind == "equal":
+            yield from zip(range(start, end), range(donor_start, donor_end), strict=True)
+            continue
         modules = [row.module for row in rows[start:end]], [row.module for row in donor_rows[donor_start:donor_end]]
         yield from ((start + i, donor_start + j) for i, j in common(*modules))
+    yield len(rows) - 1, len(donor_rows) - 1  # the heads
     named = {(row.name, row.module): number for number, row in enumerate(donor_rows) if row.name}
     yield from (
         (number, named[row.name, row.module]) for number, row in enumerate(rows) if (row.name, row.module) in named

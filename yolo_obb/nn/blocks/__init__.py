@@ -1,5 +1,14 @@
 """A file a block. Importing one registers it."""
 
-from yolo_obb.nn.blocks import assemble_disperse, context_guided, involution, separable, sppfx, standard
-
-__all__ = ["assemble_disperse", "context_guided", "involution", "separable", "sppfx", "standard"]
+from yolo_obb.nn.blocks import (  # noqa: F401
+    assemble_disperse,
+    backbone,
+    channel_split,
+    context_guided,
+    deformable,
+    involution,
+    pointwise,
+    separable,
+    sppfx,
+    standard,
+)

@@ -3,6 +3,7 @@
 from torch import nn
 
 from yolo_obb import upstream
+from yolo_obb.architecture import Architecture
 from yolo_obb.nn.registry import register
 
 
@@ -23,8 +24,38 @@ def c3(in_channels: int, out_channels: int, repeats: int, residual: bool = True)
     return upstream.C3(in_channels, out_channels, repeats, residual)
 
 
-register(conv, "Conv")
-register(c3, "C3")
+def c2f(in_channels: int, out_channels: int, repeats: int, residual: bool = False) -> nn.Module:
+    return upstream.C2f(in_channels, out_channels, repeats, residual)
+
+
+def c3k2(
+    in_channels: int,
+    out_channels: int,
+    repeats: int,
+    architecture: Architecture,
+    nested: bool = False,
+    expansion: float = 0.5,
+    attention: bool = False,
+) -> nn.Module:
+    nested = nested or architecture.scale in ("m", "l", "x")  # as Ultralytics' parser has it
+    return upstream.C3k2(in_channels, out_channels, repeats, nested, expansion, attention)
+
+
+def c2psa(in_channels: int, out_channels: int, repeats: int, expansion: float = 0.5) -> nn.Module:
+    return upstream.C2PSA(in_channels, out_channels, repeats, expansion)
+
+
+def sppf(
+    in_channels: int, out_channels: int, kernel: int = 5, pools: int = 3, residual: bool | None = None
+) -> nn.Module:
+    block = upstream.SPPF(in_channels, out_channels, kernel, pools, bool(residual))
+    if residual is None:  # rows from before YOLO26 have an activation that the class has since lost
+        block.cv1.act = nn.SiLU()
+    return block
+
+
+for name, block in {"Conv": conv, "C3": c3, "C2f": c2f, "C3k2": c3k2, "C2PSA": c2psa, "SPPF": sppf}.items():
+    register(block, name)  # type: ignore[type-var]
 register(upstream.Concat)
 for layer in (nn.Identity, nn.MaxPool2d, nn.Upsample):
     register(layer, f"nn.{layer.__name__}")

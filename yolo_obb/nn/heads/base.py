@@ -1,7 +1,7 @@
 """What every head offers to the trainer and to inference."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +36,9 @@ class Head(nn.Module, ABC):
     """Scores every cell, and decodes boxes only for the cells that are asked for."""
 
     # Each loss term's default gain. A training key of the same name replaces it.
-    gains: ClassVar[dict[str, float]]
+    gains: dict[str, float]
+    # Whether the gradient is that of the loss times the batch size, as YOLOv5's and later recipes assume.
+    is_summed_over_batch = True
 
     def __init__(self, strides: list[int], nc: int) -> None:
         super().__init__()

@@ -1,36 +1,31 @@
 """ML-Det's head: YOLOv5's anchors, with the angle classified into circular smooth labels (CSL)."""
 
 import math
-from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
-from torch.nn.functional import conv2d
 
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.nn.heads import csl_coder as coder
-from yolo_obb.nn.heads.anchors import REACH, coverage, fit_anchors, mismatch
-from yolo_obb.nn.heads.base import Head, Level, Targets
+from yolo_obb.nn.heads.anchored import ANCHORS, AnchoredHead, Outputs, by_anchor
+from yolo_obb.nn.heads.anchors import REACH, mismatch
+from yolo_obb.nn.heads.base import Targets
+from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.losses import complete_iou, covered_cells
 from yolo_obb.nn.registry import register
 from yolo_obb.structures import Array
 
-ANCHORS = 3  # a cell
 _OBJECTNESS_BY_STRIDE = {8: 4.0, 16: 1.0, 32: 0.4}
 _REFERENCE_SIDE = 640  # the gains and the starting biases were set for this input
 _REFERENCE_CLASSES = 80
 _SQUARE = 1.15  # length over width
 
 
-class Outputs(nn.Module):
-    """One level's 1x1 output convolution, in four parts, so that boxes and angles run on chosen cells alone."""
-
+class AngleOutputs(Outputs):
     def __init__(self, channels: int, stride: int, nc: int) -> None:
-        super().__init__()
-        self.objectness = nn.Linear(channels, ANCHORS)
-        self.classes = nn.Linear(channels, ANCHORS * nc)
-        self.offsets = nn.Linear(channels, ANCHORS * 4)
+        super().__init__(channels, nc, 4)
         self.angles = nn.Linear(channels, ANCHORS * coder.BINS)
         # Each logit starts at how often its target is 1.
         bell = coder.SIGMA * math.sqrt(2 * math.pi)
@@ -50,60 +45,35 @@ class Outputs(nn.Module):
 
 
 @register
-class CSLHead(Head):
-    """`anchors` gives three (length, width) pairs a level, in pixels. Without it they are fitted to the labels."""
+class CSLHead(AnchoredHead):
+    """Its anchors are lengths and widths."""
 
-    gains: ClassVar = {"box": 0.05, "obj": 1.0, "cls": 0.5, "angle": 0.5}
-    anchors: Tensor
-    anchors_chosen: Tensor
+    gains = {"box": 0.05, "obj": 1.0, "cls": 0.5, "angle": 0.5}
 
     def __init__(self, in_channels: list[int], in_stride: list[int], nc: int, anchors: list | None = None) -> None:
-        super().__init__(in_stride, nc)
-        self.levels = nn.ModuleList(Outputs(*level, nc) for level in zip(in_channels, in_stride, strict=True))
-        unfitted = [[(side * stride, side * stride / 2) for side in (2, 3, 4)] for stride in in_stride]
-        sizes = torch.tensor(anchors or unfitted, dtype=torch.float32).view(len(in_stride), ANCHORS, 2)
-        if not (sizes > 0).all():
-            raise ValueError("anchor sides must be above 0")
-        self.register_buffer("anchors", sizes)
-        self.register_buffer("anchors_chosen", torch.tensor(bool(anchors)))
+        levels = [AngleOutputs(channels, stride, nc) for channels, stride in zip(in_channels, in_stride, strict=True)]
+        super().__init__(levels, in_stride, nc, anchors)
 
-    def outputs(self, level: int) -> Outputs:
+    def outputs(self, level: int) -> AngleOutputs:
         outputs = self.levels[level]
-        assert isinstance(outputs, Outputs)
+        assert isinstance(outputs, AngleOutputs)
         return outputs
 
-    def forward(self, maps: list[Tensor]) -> list[Level]:
-        levels = []
-        for level, planes in enumerate(maps):
-            outputs = self.outputs(level)
-            # As one convolution: a second reader of the permuted features would cost OpenVINO two copies of them.
-            weight = torch.cat([outputs.objectness.weight, outputs.classes.weight])[..., None, None]
-            logits = conv2d(planes, weight, torch.cat([outputs.objectness.bias, outputs.classes.bias]))
-            objectness, classes = logits.permute(0, 2, 3, 1).float().sigmoid().split([ANCHORS, ANCHORS * self.nc], -1)
-            # A lone class is never trained.
-            scores = objectness[..., None] * _by_anchor(classes) if self.nc > 1 else objectness[..., None]
-            levels.append(Level(scores, planes.permute(0, 2, 3, 1)))
-        return levels
+    def label_sizes(self, corners: Array) -> Array:
+        return to_rectangles(corners)[:, 2:4]
 
     def decode(self, level: int, features: Tensor, cells: Tensor) -> Tensor:
         outputs = self.outputs(level)
-        offsets = outputs.offsets(features).view(-1, ANCHORS, 4)
+        offsets, angles = by_anchor(outputs.offsets(features)), by_anchor(outputs.angles(features))
         boxes = coder.decode_boxes(offsets, cells[:, None], self.anchors[level], self.strides[level])
-        return coder.to_corners(boxes, coder.decode_angles(outputs.angles(features).view(-1, ANCHORS, coder.BINS)))
+        return to_corners(boxes, coder.decode_angles(angles) * (math.pi / 180))
 
     def adapt(self, corners: Array) -> str | None:
-        sizes = torch.from_numpy(to_rectangles(corners)[:, 2:4]).clamp(min=2)
-        is_mostly_square = (sizes[:, 0] / sizes[:, 1]).median() < _SQUARE
-        if is_mostly_square and not self.anchors_chosen:  # such boxes look the same after a quarter turn
-            for level in range(len(self.levels)):
+        lengths, widths = self.label_sizes(corners).T
+        if not self.anchors_chosen and np.mean(lengths < _SQUARE * widths) > 0.5:
+            for level in range(len(self.levels)):  # squares look the same after a quarter turn
                 self.outputs(level).start_angles(period=90)
-        if self.anchors_chosen and coverage(sizes, self.anchors.flatten(0, 1)) > 0.98:
-            return None
-        fitted = fit_anchors(sizes, self.anchors.numel() // 2)
-        self.anchors[torch.tensor(self.strides).argsort()] = fitted.view_as(self.anchors)
-        self.anchors_chosen.fill_(True)
-        listed = " ".join(f"{length:.0f}x{width:.0f}" for length, width in fitted.tolist())
-        return f"Anchors fitted to the labels, covering {coverage(sizes, fitted):.1%}: {listed}"
+        return super().adapt(corners)
 
     def loss(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         labels, ignored = targets.where(~targets.ignored), targets.where(targets.ignored)
@@ -113,14 +83,14 @@ class CSLHead(Head):
     def _level_loss(self, level: int, planes: Tensor, labels: Targets, ignored: Targets) -> dict[str, Tensor]:
         features, outputs, stride = planes.permute(0, 2, 3, 1).float(), self.outputs(level), self.strides[level]
         batch, rows, columns, _ = features.shape
-        boxes, degrees = coder.encode_boxes(labels.corners)
+        boxes, degrees = from_corners(labels.corners)
         label, anchor, cells = match(boxes, self.anchors[level], stride, rows, columns)
         cell = (labels.images[label] * rows + cells[:, 1]) * columns + cells[:, 0]
         matched = features.flatten(0, 2).index_select(0, cell)
         shares = labels.weights[label] / labels.weights[label].sum().clamp(min=1e-6)
 
         def logits(layer: nn.Linear) -> Tensor:
-            return _by_anchor(layer(matched))[torch.arange(len(anchor), device=anchor.device), anchor]
+            return by_anchor(layer(matched))[torch.arange(len(anchor), device=anchor.device), anchor]
 
         def mean_cross_entropy(layer: nn.Linear, wanted: Tensor) -> Tensor:
             return (cross_entropy(logits(layer), wanted, reduction="none").mean(1) * shares).sum()
@@ -158,7 +128,3 @@ def match(boxes: Tensor, anchors: Tensor, stride: int, rows: int, columns: int) 
     cells = (own + nearer * own.new_tensor([[[0, 0]], [[1, 0]], [[0, 1]]])).flatten(0, 1).long()
     inside = ((cells >= 0) & (cells < cells.new_tensor([columns, rows]))).all(1)
     return label.repeat(3)[inside], anchor.repeat(3)[inside], cells[inside]
-
-
-def _by_anchor(values: Tensor) -> Tensor:
-    return values.reshape(*values.shape[:-1], ANCHORS, values.shape[-1] // ANCHORS)

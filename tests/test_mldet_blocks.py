@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from helpers import noise, norm, scrambled
 from torch import nn
 from torch.nn import functional as f
 from torch.testing import assert_close
@@ -11,24 +12,6 @@ from yolo_obb.nn.blocks.context_guided import C2fContextGuided
 from yolo_obb.nn.blocks.involution import LKCInvolution, involve
 from yolo_obb.nn.blocks.separable import SeparableConv
 from yolo_obb.nn.blocks.sppfx import SPPFX
-
-
-def scrambled(block):
-    """With every parameter and statistic random, so that none can be left out unnoticed."""
-    torch.manual_seed(0)
-    for name, tensor in block.state_dict().items():
-        if tensor.is_floating_point():
-            tensor.copy_(torch.rand_like(tensor) + 0.5 if "running_var" in name else torch.randn_like(tensor) / 2)
-    return block.double().eval()
-
-
-def noise(*shape):
-    return torch.randn(*shape, dtype=torch.float64)
-
-
-def norm(x, bn):
-    scale = bn.weight / (bn.running_var + bn.eps).sqrt()
-    return (x - bn.running_mean[:, None, None]) * scale[:, None, None] + bn.bias[:, None, None]
 
 
 def unit(x, layer, activation=f.silu, **options):
@@ -102,9 +85,9 @@ def test_assemble_disperse():
 
 def test_sppfx_is_sppf():
     block, x = scrambled(SPPFX(8, 12)), noise(2, 8, 15, 17)
-    reduced = unit(x, block.reduce)
+    reduced = unit(x, block.cv1)
     pyramid = [f.max_pool2d(reduced, size, 1, size // 2) for size in (1, 5, 9, 13)]
-    assert_close(block(x), unit(torch.cat(pyramid, 1), block.merge))
+    assert_close(block(x), unit(torch.cat(pyramid, 1), block.cv2))
 
 
 def test_separable_convolution():

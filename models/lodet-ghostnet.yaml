@@ -1,0 +1,3 @@
+# LO-Det on GhostNet.
+base: lodet.yaml
+variables: {network: ghostnet_100}

@@ -1,0 +1,5 @@
+"""From `model=` to a ready pipeline. Torch is imported only for a YAML, a GPU, or a graph that is not yet cached."""
+
+from yolo_obb.loader.models import Model, describe, open_model, use_plugins
+
+__all__ = ["Model", "describe", "open_model", "use_plugins"]

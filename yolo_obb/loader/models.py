@@ -1,0 +1,220 @@
+"""The kinds of file that `model=` takes."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from yolo_obb import catalog, checkpoint, config, console
+from yolo_obb.architecture import Architecture, read_architecture
+from yolo_obb.cache import Cache, digest
+from yolo_obb.errors import InputError
+from yolo_obb.inference.backend import Backend
+from yolo_obb.inference.pipeline import Pipeline
+from yolo_obb.loader.runtimes import open_backend
+from yolo_obb.metadata import Metadata
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from yolo_obb.nn.graph import Network
+    from yolo_obb.ultralytics_weights import Checkpoint
+
+_GRAPH_CODE = ("nn/**/*.py", "export/*.py", "architecture.py", "metadata.py", "ultralytics_weights.py")
+
+
+class Model(ABC):
+    """Its backends are kept, so that each is made once."""
+
+    has_weights = is_exported = is_untrained = False
+
+    def __init__(self, name: Path, path: Path) -> None:
+        self.name, self.path = name, path
+        self._backends: dict[tuple, Backend] = {}
+
+    @cached_property
+    @abstractmethod
+    def metadata(self) -> Metadata: ...
+
+    @abstractmethod
+    def _build(self) -> "Network": ...
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return Architecture.parse(self.metadata.architecture, self.path)
+
+    @cached_property
+    def network(self) -> "Network":
+        import torch
+
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            return self._build()
+
+    def tensors(self) -> dict[str, "Tensor"]:
+        """The weights, to start another network from."""
+        return self.network.state_dict()
+
+    def warn_if_untrained(self) -> None:
+        if self.is_untrained:
+            console.warn(f"{self.name} is a model's description: its weights are random until it is trained")
+
+    def pipeline(self, settings: config.Inference, for_scoring: bool = False) -> Pipeline:
+        choice, metadata = (settings.runtime, settings.device, settings.half), self.metadata
+        if choice not in self._backends:
+            self.warn_if_untrained()
+            self._backends[choice] = open_backend(self, *choice)
+        return Pipeline(self._backends[choice], metadata, settings, for_scoring)
+
+    @cached_property
+    def cache(self) -> Cache:
+        """For what is compiled from this model."""
+        return Cache(None)
+
+    def onnx_graph(self) -> bytes:
+        def export() -> bytes:
+            console.say(f"Compiling {self.name.name}; later runs reuse the result")
+            from yolo_obb.export.onnx import to_onnx
+
+            return to_onnx(self.network, self.metadata)
+
+        return self.cache.get("model.onnx", export)
+
+    def _cache_with(self, plugin_files: list[Path]) -> Cache:
+        """Keyed by the weights, the code that builds the graph, and its libraries."""
+        code = [path for pattern in _GRAPH_CODE for path in sorted(Path(__file__).parents[1].glob(pattern))]
+        return Cache(digest([self.path, *code, *plugin_files], ["onnx", "timm", "torch", "ultralytics"]))
+
+
+class Description(Model):
+    """A model YAML."""
+
+    is_untrained = True
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        return describe(self.network, [f"class{number}" for number in range(self.architecture.nc)])
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return read_architecture(self.name)
+
+    def _build(self) -> "Network":
+        from yolo_obb.nn.graph import Network
+
+        return Network(self.architecture, self.path)
+
+
+class Weights(Model):
+    has_weights = True
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        return checkpoint.read_metadata(self.path)
+
+    def _build(self) -> "Network":
+        return checkpoint.load_network(self.path)
+
+    def tensors(self) -> dict[str, "Tensor"]:
+        return checkpoint.read_tensors(self.path)
+
+    @cached_property
+    def cache(self) -> Cache:
+        if not self.metadata.custom_blocks:
+            return self._cache_with([])
+        from yolo_obb.nn.registry import source_files
+
+        plugin_files = source_files(self.metadata.custom_blocks)
+        return Cache(None) if plugin_files is None else self._cache_with(plugin_files)
+
+
+class UltralyticsWeights(Model):
+    has_weights = True
+
+    @cached_property
+    def _checkpoint(self) -> "Checkpoint":
+        from yolo_obb.ultralytics_weights import read_checkpoint
+
+        return read_checkpoint(self.path)
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        def convert() -> bytes:
+            keys = describe(self.network, self._checkpoint.names).model_dump() | {"imgsz": self._checkpoint.imgsz}
+            return Metadata.parse(keys, self.path).model_dump_json().encode()
+
+        return Metadata.from_json(self.cache.get("metadata", convert).decode(), self.path)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return self._checkpoint.architecture
+
+    def _build(self) -> "Network":
+        return self._checkpoint.network()
+
+    def tensors(self) -> dict[str, "Tensor"]:
+        return self._checkpoint.tensors
+
+    @cached_property
+    def cache(self) -> Cache:
+        return self._cache_with([])
+
+
+class Exported(Model):
+    is_exported = True
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        from yolo_obb.backends.onnx import read_metadata
+
+        return Metadata.from_json(
+            self.cache.get("metadata", lambda: read_metadata(self.path).model_dump_json().encode()).decode(), self.path
+        )
+
+    def _build(self) -> "Network":
+        raise InputError(f"{self.path}: an exported file can only be run. Use the weights that it came from.")
+
+    def onnx_graph(self) -> bytes:
+        return self.path.read_bytes()
+
+    @cached_property
+    def cache(self) -> Cache:
+        return Cache(digest([self.path]))
+
+
+_KINDS: dict[str, type[Model]] = {
+    ".yaml": Description,
+    ".yml": Description,
+    ".safetensors": Weights,
+    ".pt": UltralyticsWeights,
+    ".onnx": Exported,
+}
+
+
+def open_model(name: Path | None) -> Model:
+    if name is None:
+        raise InputError("model= is missing: name a model YAML, such as mldet.yaml, or weights that `train` wrote")
+    path = catalog.find("models", name)
+    if path.suffix.lower() not in _KINDS:
+        raise InputError(f"{path}: a model's file ends in one of {' '.join(_KINDS)}")
+    return _KINDS[path.suffix.lower()](name, path)
+
+
+def describe(network: "Network", names: list[str]) -> Metadata:
+    """The metadata of a network, with the input size of its recipe."""
+    architecture = network.architecture
+    return Metadata(
+        architecture=architecture.model_dump(mode="json"),
+        custom_blocks=network.custom_blocks,
+        names=names,
+        stride=network.stride,
+        inference=architecture.inference,
+        **{name: value for name, value in architecture.recipe.items() if name in config.SCALING_KEYS},
+    )
+
+
+def use_plugins(paths: list[Path]) -> None:
+    if paths:
+        from yolo_obb.nn.registry import load_plugins
+
+        load_plugins(paths)

@@ -1,0 +1,67 @@
+"""Chooses the runtime that a model runs in."""
+
+import ctypes
+import os
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from yolo_obb import config, console
+from yolo_obb.errors import ExportError, InputError
+from yolo_obb.inference.backend import Backend
+
+if TYPE_CHECKING:
+    from yolo_obb.loader.models import Model
+
+
+def open_backend(model: "Model", runtime: config.Runtime, device: str, half: bool | None) -> Backend:
+    is_fixed_to_cpu = model.is_exported or runtime in ("onnx", "openvino")
+    if is_fixed_to_cpu and device.startswith("cuda"):
+        raise InputError(f"device={device}: a GPU runs weights with runtime=pytorch; the other runtimes use the CPU")
+    if runtime == "pytorch" or (not is_fixed_to_cpu and _uses_gpu(device)):
+        return _in_pytorch(model, device, half)
+    try:
+        return _compiled(model, runtime, half)
+    except ExportError as error:
+        if is_fixed_to_cpu:
+            raise
+        console.warn(f"{error}. Running in PyTorch, which is slower.")
+        return _in_pytorch(model, device, half)
+
+
+def _in_pytorch(model: "Model", device: str, half: bool | None) -> Backend:
+    from yolo_obb.backends.pytorch import PyTorchBackend, choose_device
+
+    return PyTorchBackend(model.network, choose_device(device), half)
+
+
+def _compiled(model: "Model", runtime: config.Runtime, half: bool | None) -> Backend:
+    has_openvino = find_spec("openvino") is not None
+    if runtime == "openvino" and not has_openvino:
+        raise InputError("runtime=openvino: OpenVINO is not installed. Run: pip install openvino")
+    if runtime == "onnx" or not has_openvino:
+        from yolo_obb.backends.onnx import OnnxBackend
+
+        return OnnxBackend(model.onnx_graph())
+    from yolo_obb.backends.openvino import OpenVinoBackend
+
+    return OpenVinoBackend(model.onnx_graph, model.cache, half)
+
+
+def _uses_gpu(device: str) -> bool:
+    if device != "auto":
+        return device != "cpu"
+    if not _driver_sees_gpu():
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+@cache
+def _driver_sees_gpu() -> bool:
+    """Asks NVIDIA's driver, which takes a moment, where importing torch takes seconds."""
+    try:
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False

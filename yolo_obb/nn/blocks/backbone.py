@@ -1,0 +1,117 @@
+"""ImageNet classifiers as backbones: timm's, and torchvision's ShuffleNetV2, which timm lacks."""
+
+import pickle
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from yolo_obb import console
+from yolo_obb.errors import InputError, first_line
+from yolo_obb.nn.folding import fold_norms
+from yolo_obb.nn.registry import register
+
+_STRIDES = (8, 16, 32)
+_CLASSIFIER = ("global_pool", "head", "fc")
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# timm's blocks in which a norm that is declared after a convolution is its only reader.
+_STRAIGHT_BLOCKS = ("ConvBnAct", "ConvNormAct", "DepthwiseSeparableConv", "GhostBottleneck", "InvertedResidual")
+
+
+class StridedDepthwise(nn.Conv2d):
+    """Trains in float32 on a CPU: oneDNN has no bfloat16 kernel for its backward pass, and takes many times as long."""
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not (self.training and torch.is_autocast_enabled("cpu")):
+            return super()._conv_forward(input, weight, bias)
+        with torch.autocast("cpu", enabled=False):
+            return super()._conv_forward(input.float(), weight, bias).to(input.dtype)
+
+
+@register
+class Backbone(nn.Module):
+    """Gives three outputs: the network's last maps at strides 8, 16 and 32."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name, self.stages = name, _stages(_classifier(name, pretrained=False))
+        self.register_buffer("mean", torch.tensor(_MEAN).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("gain", 1 / torch.tensor(_DEVIATION).view(1, 3, 1, 1), persistent=False)
+        for layer in self.stages.modules():
+            if type(layer) is nn.Conv2d and layer.groups > 1 and layer.stride != (1, 1):
+                layer.__class__ = StridedDepthwise
+        probe, last_stage = torch.zeros(1, 3, 64, 64), {}
+        with torch.no_grad():
+            for number, stage in enumerate(self.stages.eval()):
+                probe = stage(probe)
+                last_stage[64 // probe.shape[2]] = number
+        if not last_stage.keys() >= set(_STRIDES):
+            raise ValueError(f"{name} is not a chain of stages with strides 8, 16 and 32")
+        self.outputs = [last_stage[stride] for stride in _STRIDES]
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        x, maps = (x - self.mean) * self.gain, []
+        for number, stage in enumerate(self.stages):
+            x = stage(x)
+            if number in self.outputs:
+                maps.append(x)
+        return maps
+
+    def fold(self) -> None:
+        for module in list(self.modules()):
+            if type(module).__name__ in _STRAIGHT_BLOCKS:
+                fold_norms(module)
+
+    def load_pretrained(self, file: Path | None = None) -> None:
+        """Take the classifier's ImageNet weights: downloaded, or from its own weights file."""
+        classifier = self._from_file(file) if file else self._downloaded()
+        self.stages.load_state_dict(_stages(classifier).state_dict())
+
+    def _downloaded(self) -> nn.Module:
+        console.say(f"Fetching the ImageNet weights of {self.name}, unless they are cached")
+        try:
+            return _classifier(self.name, pretrained=True)
+        except Exception as error:  # each hub's client has its own
+            raise InputError(
+                f"the ImageNet weights of {self.name} could not be fetched ({first_line(error):.80}). Download them "
+                "elsewhere and pass pretrained=FILE, or set pretrained=False to train from nothing."
+            ) from error
+
+    def _from_file(self, file: Path) -> nn.Module:
+        classifier = _classifier(self.name, pretrained=False)
+        try:
+            tensors = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+            missing = classifier.load_state_dict(tensors, strict=False).missing_keys
+        except (SafetensorError, pickle.UnpicklingError, RuntimeError, TypeError, EOFError) as error:
+            raise InputError(
+                f"pretrained={file}: is not a weights file of {self.name}: {first_line(error):.100}"
+            ) from error
+        if missing := [name for name in missing if not name.startswith((*_CLASSIFIER, "classifier"))]:
+            raise InputError(f"pretrained={file}: is not a weights file of {self.name}: it lacks {missing[0]}")
+        return classifier
+
+
+def _classifier(name: str, pretrained: bool) -> nn.Module:
+    import timm
+    import torchvision
+
+    if name.startswith("shufflenet"):
+        return torchvision.models.get_model(name, weights="DEFAULT" if pretrained else None)
+    # timm would also take an address or a folder here, which a model file must not choose.
+    if ":" in name or not timm.is_model(name):
+        raise ValueError(f"timm has no model called '{name}'")
+    return timm.create_model(name, pretrained=pretrained)
+
+
+def _stages(classifier: nn.Module) -> nn.Sequential:
+    stages: list[nn.Module] = []
+    for name, child in classifier.named_children():
+        if name in _CLASSIFIER:
+            break
+        stages += list(child) if isinstance(child, nn.Sequential) else [child]
+    return nn.Sequential(*stages)

@@ -1,0 +1,91 @@
+"""Task-aligned assignment (TOOD), as Ultralytics' OBB models train with it, over a list of pairs.
+
+Ultralytics builds (batch, most labels, cells) tensors, a gigabyte each with one crowded image. Here the work grows
+with the cells that labels cover.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from yolo_obb.upstream import probiou
+
+_CELLS_A_LABEL = 10
+_SCORE_POWER, _OVERLAP_POWER = 0.5, 6.0
+
+
+class Grid(NamedTuple):
+    """The cells of all levels, numbered level by level and row by row."""
+
+    shapes: list[tuple[int, int]]
+    strides: list[int]
+
+    def points(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Each cell's (cells, 2) column and row, and its (cells, 1) stride."""
+        cells = [
+            torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1) for rows, columns in self.shapes
+        ]
+        strides = [torch.full((len(level), 1), stride) for level, stride in zip(cells, self.strides, strict=True)]
+        return torch.cat(cells).float().to(device), torch.cat(strides).float().to(device)
+
+
+class Assignment(NamedTuple):
+    cells: Tensor  # counted through the whole batch
+    labels: Tensor
+    quality: Tensor  # the score that each of these cells should give
+
+
+def cells_inside(boxes: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+    """Each pair of a label, (N, 5) with its angle in radians, and a cell whose middle it holds."""
+    sides = boxes[:, 2:4].clamp(min=grid.strides[:2][-1])  # so that a small label has some
+    cos, sin = boxes[:, 4].cos(), boxes[:, 4].sin()
+    reach = (sides * cos.abs()[:, None] + sides.flip(1) * sin.abs()[:, None]) / 2
+    pairs, first_cell = [], 0
+    for (rows, columns), stride in zip(grid.shapes, grid.strides, strict=True):
+        low = ((boxes[:, :2] - reach) / stride - 0.5).ceil().clamp(min=0).long()
+        high = ((boxes[:, :2] + reach) / stride + 0.5).floor().minimum(boxes.new_tensor([columns, rows])).long()
+        spans = (high - low).clamp(min=0)
+        label = torch.repeat_interleave(spans.prod(1))
+        number = _rank_in_group(label)
+        column, row = low[label, 0] + number % spans[label, 0], low[label, 1] + number // spans[label, 0]
+        x, y = (column + 0.5) * stride - boxes[label, 0], (row + 0.5) * stride - boxes[label, 1]
+        local = torch.stack([x * cos[label] + y * sin[label], y * cos[label] - x * sin[label]], 1)
+        pairs.append(
+            torch.stack([label, first_cell + row * columns + column])[:, (local.abs() <= sides[label] / 2).all(1)]
+        )
+        first_cell += rows * columns
+    label, cell = torch.cat(pairs, 1)
+    return label, cell
+
+
+@torch.no_grad()
+def assign(label: Tensor, cell: Tensor, wanted: Tensor, predicted: Tensor, scores: Tensor) -> Assignment:
+    """From pairs, with each one's label box, predicted box, and score for the label's class."""
+    overlap = probiou(wanted, predicted).squeeze(-1).clamp(min=0)
+    fit = scores**_SCORE_POWER * overlap**_OVERLAP_POWER
+    is_chosen = _rank(label, fit) < _CELLS_A_LABEL
+    # A cell that several labels choose goes to the label that it overlaps most.
+    place = cell.unique(return_inverse=True)[1]
+    claims = torch.zeros_like(place).index_add_(0, place, is_chosen.long())[place]
+    is_chosen = torch.where(claims > 1, _rank(cell, overlap) == 0, is_chosen)
+    label, cell, overlap, fit = label[is_chosen], cell[is_chosen], overlap[is_chosen], fit[is_chosen]
+
+    def best_of_label(values: Tensor) -> Tensor:
+        place = label.unique(return_inverse=True)[1]
+        return torch.zeros_like(values).scatter_reduce_(0, place, values, "amax")[place]
+
+    return Assignment(cell, label, fit * best_of_label(overlap) / (best_of_label(fit) + 1e-9))
+
+
+def _rank(groups: Tensor, values: Tensor) -> Tensor:
+    """Each value's place in its group, from 0 for the largest."""
+    order = values.argsort(descending=True, stable=True)
+    order = order[groups[order].argsort(stable=True)]
+    return torch.empty_like(order).index_put_((order,), _rank_in_group(groups[order]))
+
+
+def _rank_in_group(sorted_groups: Tensor) -> Tensor:
+    return torch.arange(len(sorted_groups), device=sorted_groups.device) - torch.searchsorted(
+        sorted_groups, sorted_groups
+    )

@@ -1,0 +1,30 @@
+"""Runs a batch of crops through the network side by side, as a few large images, at no extra cost.
+
+A network that only ever sees small crops learns to rely on their padding and on their own mean, and the outer taps of
+a dilated kernel are never trained. A whole frame then looks like nothing that it knows.
+"""
+
+from torch import Tensor
+
+_MOST_A_SIDE = 4
+
+
+def grids(batch: int) -> list[tuple[int, int]]:
+    """The rows and columns that a batch can be laid out in, largest last: the two largest that are near square."""
+    sides = range(1, _MOST_A_SIDE + 1)
+    fitting = [(rows, columns) for rows in sides for columns in sides if batch % (rows * columns) == 0]
+    return sorted((grid for grid in fitting if 0 <= grid[1] - grid[0] <= 1), key=sum)[-2:]
+
+
+def stitched(crops: Tensor, rows: int, columns: int) -> Tensor:
+    """(batch, height, width, channels) crops, as fewer and larger images."""
+    _, height, width, channels = crops.shape
+    laid_out = crops.reshape(-1, rows, columns, height, width, channels).transpose(2, 3)
+    return laid_out.reshape(-1, rows * height, columns * width, channels)
+
+
+def unstitched(planes: Tensor, rows: int, columns: int) -> Tensor:
+    """(images, channels, height, width) maps of stitched images, as one map a crop."""
+    images, channels, height, width = planes.shape
+    cells = planes.permute(0, 2, 3, 1).reshape(images, rows, height // rows, columns, width // columns, channels)
+    return cells.transpose(2, 3).flatten(0, 2).permute(0, 3, 1, 2)
