@@ -1,10 +1,13 @@
 # The same network as mldet.yaml, with our recipe for an hour or less on a CPU: small crops at native size.
 base: mldet.yaml
 
+inference:
+  iou: 0.4  # as the YOLOv5-OBB code evaluates
+
 recipe:
   imgsz: native
   crop: 160
-  epochs: 21
+  epochs: 23
   batch: 16
   nbs: 16
   optimizer: AdamW
@@ -15,7 +18,7 @@ recipe:
   warmup_steps: 100
   mosaic: 0
   mixup: 0
-  rotate: 0.4
+  rotate: 0.3
   box: 0.15
   obj: 6
   cls: 1

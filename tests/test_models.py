@@ -18,6 +18,7 @@ from yolo_obb.nn.deploy import folded
 from yolo_obb.nn.graph import Network
 from yolo_obb.structures import Boxes
 from yolo_obb.training.batches import to_targets
+from yolo_obb.training.precision import mixed_precision
 
 BUNDLED = sorted(path.name for path in catalog.bundled("models").glob("*.yaml"))
 BUNDLED += ["yolov8n-obb.yaml", "yolo11n-obb.yaml", "yolo26n-obb.yaml"]
@@ -84,7 +85,7 @@ def test_odd_labels_keep_the_loss_finite(half, name):
     network.head.adapt(Boxes.join(odd).corners)  # so that the labels are matched if they can be
     for labels in [*odd, Boxes.of()]:
         network.zero_grad()
-        with torch.autocast("cpu", half, enabled=half is not None):
+        with mixed_precision(torch.device("cpu"), half):
             maps = network.maps(noise(2, 64, 64))
         loss = sum(network.head.loss(maps, to_targets([labels, Boxes.of()])).values())
         (loss / 64).backward()  # as the loss scaler would, for float16's range

@@ -17,8 +17,10 @@ from yolo_obb.checkpoint import read_metadata, read_tensors
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.media.images import write_image
 from yolo_obb.training.loop import Loop
+from yolo_obb.training.precision import mixed_precision
 from yolo_obb.training.schedule import Schedule
 from yolo_obb.training.state import load_state
+from yolo_obb.training.stitching import grids, stitched, unstitched
 
 pytestmark = pytest.mark.usefixtures("no_compiling")
 LAST = Path("runs/train/exp/weights/last.safetensors")
@@ -179,3 +181,37 @@ def test_loader_processes_change_nothing(command, brief):
 def test_crop_with_a_resized_input_is_refused_before_anything_is_written(command, brief):
     assert "crop=64 needs imgsz=native" in command("train", 2, imgsz=320, **brief).err
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"kernel_size": 3, "dilation": 2, "groups": 32},
+        {"kernel_size": 3, "stride": 2, "groups": 32},
+        {"kernel_size": 3, "groups": 32},
+        {"kernel_size": (5, 1), "groups": 32},
+        {"kernel_size": 3},
+        {"kernel_size": 6, "stride": 2},
+        {"kernel_size": 1},
+    ],
+)
+def test_mixed_precision_gives_true_gradients_on_large_maps(shape, batch):
+    layer = torch.nn.Conv2d(32, 32, padding=2, **shape).to(memory_format=torch.channels_last)
+    x = torch.randn(batch, 32, 96, 112).to(memory_format=torch.channels_last).requires_grad_()
+    expected = torch.autograd.grad(layer(x).square().sum(), [x, layer.weight])
+    [torch.full((10**power,), 1e30) for power in range(2, 7)]  # leaves junk for a kernel that reads before it writes
+    with mixed_precision(torch.device("cpu"), torch.bfloat16):
+        output = layer(x.bfloat16())
+    for ours, true in zip(torch.autograd.grad(output.float().square().sum(), [x, layer.weight]), expected, strict=True):
+        assert (ours - true).abs().max() < 0.03 * true.abs().max()
+
+
+@pytest.mark.parametrize(("batch", "expected"), [(16, [(2, 2), (4, 4)]), (24, [(2, 3), (3, 4)]), (7, [(1, 1)])])
+def test_stitching_keeps_each_crops_cells(batch, expected):
+    crops = torch.rand(batch, 8, 12, 3)
+    assert grids(batch) == expected
+    for grid in expected:
+        maps = torch.nn.functional.max_pool2d(stitched(crops, *grid).permute(0, 3, 1, 2), 4)
+        assert maps.shape[2:] == (2 * grid[0], 3 * grid[1])
+        assert unstitched(maps, *grid).equal(torch.nn.functional.max_pool2d(crops.permute(0, 3, 1, 2), 4))

@@ -44,8 +44,10 @@ class Batches(Dataset[Batch]):
         self.images, self.settings, self.metadata = images, settings, metadata
         self._objects = np.flatnonzero(~images.boxes.ignored)
         self._owners = images.split.owners
-        # Crowded images would otherwise supply nearly all the crops.
-        self._draws = np.cumsum(np.bincount(self._owners[self._objects])[self._owners[self._objects]] ** -0.5)
+        # Crowded images and common classes would otherwise supply nearly all the crops.
+        owners, classes = self._owners[self._objects], images.boxes.classes[self._objects]
+        weights = np.bincount(owners)[owners] ** -0.5
+        self._draws = np.cumsum(weights * np.bincount(classes, weights)[classes] ** -0.5)
         self.crop = settings.crop if settings.imgsz == "native" else 0
         if settings.tile and not self.crop and self.crop is not None and images.split.sizes.max() > settings.tile:
             self.crop = max(images.scaling.scaled(settings.tile, settings.tile))  # scenes that were not cut beforehand

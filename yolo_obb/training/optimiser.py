@@ -11,6 +11,7 @@ from yolo_obb import config
 from yolo_obb.backends.pytorch import half_type
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.base import Targets
+from yolo_obb.training.precision import mixed_precision
 from yolo_obb.training.schedule import Schedule
 from yolo_obb.training.stitching import stitched, unstitched
 
@@ -36,7 +37,7 @@ class Learner:
 
     def learn(self, images: Tensor, targets: Targets, grid: tuple[int, int]) -> dict[str, float]:
         """Add a batch's gradients, and return its loss terms. The images are stitched in a `grid` of rows and columns."""
-        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+        with mixed_precision(self.device, self.half):
             maps = self.network.maps(stitched(images.to(self.device, non_blocking=True), *grid))
         maps = [unstitched(planes, *grid) for planes in maps]
         terms = self.network.head.loss(maps, targets.to(self.device))

@@ -20,16 +20,6 @@ _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _STRAIGHT_BLOCKS = ("ConvBnAct", "ConvNormAct", "DepthwiseSeparableConv", "GhostBottleneck", "InvertedResidual")
 
 
-class StridedDepthwise(nn.Conv2d):
-    """Trains in float32 on a CPU: oneDNN has no bfloat16 kernel for its backward pass, and takes many times as long."""
-
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not (self.training and torch.is_autocast_enabled("cpu")):
-            return super()._conv_forward(input, weight, bias)
-        with torch.autocast("cpu", enabled=False):
-            return super()._conv_forward(input.float(), weight, bias).to(input.dtype)
-
-
 @register
 class Backbone(nn.Module):
     """Gives three outputs: the network's last maps at strides 8, 16 and 32."""
@@ -42,9 +32,6 @@ class Backbone(nn.Module):
         self.name, self.stages = name, _stages(_classifier(name, pretrained=False))
         self.register_buffer("mean", torch.tensor(_MEAN).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("gain", 1 / torch.tensor(_DEVIATION).view(1, 3, 1, 1), persistent=False)
-        for layer in self.stages.modules():
-            if type(layer) is nn.Conv2d and layer.groups > 1 and layer.stride != (1, 1):
-                layer.__class__ = StridedDepthwise
         probe, last_stage = torch.zeros(1, 3, 64, 64), {}
         with torch.no_grad():
             for number, stage in enumerate(self.stages.eval()):
