@@ -33,7 +33,7 @@ TIMED_IMAGES = 20
 
 
 def trained(model: str, folder: Path, keys: dict[str, Any]) -> YOLO:
-    """The last weights of the run in `folder`, which is started or finished first. The best would be chosen on `val`."""
+    """Start or finish the run in `folder`. Takes its last weights, since the best were chosen on `val`."""
     place = {"project": folder.parent, "name": folder.name, "plugins": keys.get("plugins", [])}
     if not (folder / STATE_FILE).is_file():
         YOLO(model).train(**{"val": False} | keys | place, exist_ok=True)

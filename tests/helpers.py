@@ -133,3 +133,14 @@ def noise(*shape):
 def norm(x, bn):
     scale = bn.weight / (bn.running_var + bn.eps).sqrt()
     return (x - bn.running_mean[:, None, None]) * scale[:, None, None] + bn.bias[:, None, None]
+
+
+def calibrate(network, images):
+    """Give a random network the statistics of real activations, or its output would ignore its input."""
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+            module.weight.data.fill_(0.4)  # at 1, a deep random network turns rounding into whole pixels
+            module.bias.data.fill_(0.4)
+    with torch.no_grad():
+        network.train()(images)

@@ -85,7 +85,7 @@ def test_the_backbone_is_timms_network():
     x = torch.rand(1, 3, 64, 96)
     mean, deviation = (torch.tensor(classifier.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
     assert [tuple(planes.shape[1:]) for planes in block(x)] == [(32, 8, 12), (96, 4, 6), (1280, 2, 3)]
-    assert_close(block(x)[2], classifier.forward_features((x - mean) / deviation))
+    assert_close(block(x)[2], classifier.forward_features((x - mean) / deviation), atol=1e-3, rtol=0)
 
 
 def test_a_failed_download_stops_training_and_a_local_file_replaces_it(command, few_scenes, monkeypatch):

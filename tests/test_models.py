@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import boxes, random_boxes, write_file
+from helpers import boxes, calibrate, random_boxes, write_file
 
 from yolo_obb import YOLO, catalog
 from yolo_obb.architecture import read_architecture
@@ -96,11 +96,8 @@ def test_odd_labels_keep_the_loss_finite(half, name):
 @pytest.mark.parametrize("name", [*BUNDLED, OPTIONS])
 def test_folding_and_onnx_keep_the_results(name):
     network = build(name)
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1  # statistics of real activations, or the output would ignore the input
+    calibrate(network, noise(2, 96, 160))
     with torch.no_grad():
-        network(noise(4, 128, 128))
         images = noise(2, 96, 160)
         for plain, fast in zip(network.eval()(images), folded(network)(images), strict=True):
             torch.testing.assert_close(fast.scores, plain.scores, atol=1e-3, rtol=0)

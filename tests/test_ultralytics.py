@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import random_boxes, write_file
+from helpers import calibrate, random_boxes, write_file
 
 import yolo_obb.upstream  # noqa: F401 (imports Ultralytics offline)
 from yolo_obb import YOLO, config
@@ -23,18 +23,14 @@ PLANES = torch.from_numpy(IMAGES).permute(0, 3, 1, 2) / 255
 
 
 def their_checkpoint(name):
-    """Written by Ultralytics, with random weights and the statistics of real activations."""
+    """Written by Ultralytics, with random weights."""
     import ultralytics
 
     torch.manual_seed(0)
     theirs = ultralytics.YOLO(f"{name}.yaml")
-    for module in theirs.model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1
-    with torch.no_grad():
-        theirs.model.train()(torch.rand(4, 3, 128, 128))
-    theirs.save(f"{name}.pt")
-    return Path(f"{name}.pt"), ultralytics.YOLO(f"{name}.pt").model
+    calibrate(theirs.model, torch.rand(4, 3, 96, 160))
+    theirs.save("theirs.pt")  # not one of their own names, which they would try to download
+    return Path("theirs.pt"), ultralytics.YOLO("theirs.pt").model
 
 
 @pytest.mark.parametrize("name", [*FAMILIES, "yolo11m-obb"])

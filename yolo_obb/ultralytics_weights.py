@@ -51,7 +51,7 @@ class Checkpoint:
         shape = 1, 2 * network.stride, 3 * network.stride, 3
         image = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
         _, corners, scores = Decode(network.head)(torch.tensor(-1.0), *Score(network)(image))
-        self.original.model[-1].end2end = False  # type: ignore[index, union-attr, assignment]
+        self.original.model[-1].end2end = False  # type: ignore[index, union-attr]
         theirs = self.original(image.permute(0, 3, 1, 2) / 255)[0][0].T
         are_boxes_alike = torch.allclose(corners, to_corners(theirs[:, :4], theirs[:, -1]), atol=0.1)
         return are_boxes_alike and torch.allclose(scores, theirs[:, 4:-1], atol=1e-3)
