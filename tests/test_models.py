@@ -71,9 +71,9 @@ def test_parameter_counts(name, nc, parameters):
 @pytest.mark.parametrize("name", [*BUNDLED, OPTIONS])
 def test_every_parameter_gets_a_gradient(name):
     network = build(name)
-    labels = boxes(*[(90, 70, length, length / 2, 30) for length in (20, 45, 90, 150)], classes=1)
-    labels = Boxes.join([labels, boxes((100, 100, 600, 500, 10))])
-    sum(network.head.loss(network.maps(noise(2, 160, 192)), to_targets([labels, labels])).values()).backward()
+    labels = boxes(*[(90, 50, length, length / 2, 30) for length in (20, 45, 90, 150)], classes=1)
+    labels = Boxes.join([labels, boxes((100, 60, 600, 500, 10))])
+    sum(network.head.loss(network.maps(noise(2, 96, 256)), to_targets([labels, labels])).values()).backward()
     assert [name for name, tensor in network.named_parameters() if tensor.grad is None or not tensor.grad.any()] == []
 
 

@@ -118,6 +118,8 @@ class Loop:
         # The state goes last: if it is missing, the epoch is run again and writes the rest again.
         for name in ("best", "last") if is_best else ("last",):
             save_weights(folder / "weights" / f"{name}.safetensors", self.learner.average, self.metadata)
+        if all(epoch["mAP50"] is None for epoch in self.history):  # with exist_ok, an older run's would pass for ours
+            (folder / "weights" / "best.safetensors").unlink(missing_ok=True)
         write_history(self.history, folder)
         save_state(folder, self.state_dict())
         self._saving_seconds += time.monotonic() - started

@@ -36,7 +36,7 @@ class Learner:
         )
 
     def learn(self, images: Tensor, targets: Targets, grid: tuple[int, int]) -> dict[str, float]:
-        """Add a batch's gradients, and return its loss terms. The images are stitched in a `grid` of rows and columns."""
+        """Add a batch's gradients, and return its loss terms. `grid` is how its images are stitched."""
         with mixed_precision(self.device, self.half):
             maps = self.network.maps(stitched(images.to(self.device, non_blocking=True), *grid))
         maps = [unstitched(planes, *grid) for planes in maps]
