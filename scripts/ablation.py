@@ -10,7 +10,6 @@ to carry on from where it stopped.
 import argparse
 import csv
 import itertools
-import json
 import statistics
 import sys
 import time
@@ -20,6 +19,7 @@ from typing import Any
 from yolo_obb import YOLO, InputError, config, files
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
+from yolo_obb.loader import open_model
 from yolo_obb.training.state import STATE_FILE, load_state
 
 SETS = {
@@ -29,7 +29,18 @@ SETS = {
     "lodet-widths": ["lodet-0.5", "lodet-0.75", "lodet-1.0", "lodet-1.5"],
     "lodet-backbones": ["lodet-shufflenetv2", "lodet-ghostnet", "lodet", "lodet-darknet53", "lodet-darknet53-plain"],
 }
+MACHINE_KEYS = {"device", "workers", "cache", "plots"}  # these may change when it carries on
 TIMED_IMAGES = 20
+
+
+def claim(folder: Path, model: str, keys: dict[str, Any]) -> None:
+    """An earlier run in `folder` is reused, so it must be of the same model and keys."""
+    plan = {name: value for name, value in keys.items() if name not in MACHINE_KEYS}
+    plan["model"] = open_model(Path(model)).architecture.model_dump(mode="json")
+    record = folder / "plan.json"
+    if (folder / STATE_FILE).is_file() and files.read_json(record) != plan:
+        raise InputError(f"{folder}: was trained with other keys, or before its model was edited. Remove it.")
+    files.write_json(record, plan)
 
 
 def trained(model: str, folder: Path, keys: dict[str, Any]) -> YOLO:
@@ -38,7 +49,7 @@ def trained(model: str, folder: Path, keys: dict[str, Any]) -> YOLO:
     if not (folder / STATE_FILE).is_file():
         YOLO(model).train(**{"val": False} | keys | place, exist_ok=True)
     elif len((state := load_state(folder))["history"]) < state["settings"]["epochs"]:
-        YOLO(model).train(resume=True, **place)
+        YOLO(model).train(resume=True, **place, **{name: keys[name] for name in keys.keys() & MACHINE_KEYS})
     return YOLO(folder / "weights" / "last.safetensors", place["plugins"])
 
 
@@ -96,21 +107,16 @@ def run(arguments: argparse.Namespace) -> str:
     if len({Path(model).stem for model in models}) < len(set(models)):
         raise InputError("two models have the same file name, which names their runs")
     config.Train.parse(keys)
-    # Finished runs are reused, so they must have been trained and scored as these would be.
-    record, asked = arguments.project / "keys.json", keys | {"split": arguments.split}
-    if record.is_file() and json.loads(record.read_text("utf-8")) != asked:
-        raise InputError(f"{record}: the runs here used other keys. Choose another --project.")
-    files.write_json(record, asked)
-
     results: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for seed, imgsz, model in itertools.product(
         arguments.seeds, arguments.imgsz or [keys.get("imgsz")], dict.fromkeys(models)
     ):
         folder = arguments.project / f"{Path(model).stem}-{imgsz or 'own'}-seed{seed}"
-        if not (result := folder / "ablation.json").is_file():
-            own_keys = keys | {"seed": seed} | ({"imgsz": imgsz} if imgsz else {})
+        own_keys = keys | {"seed": seed} | ({"imgsz": imgsz} if imgsz else {})
+        claim(folder, model, own_keys)
+        if not (result := folder / f"ablation-{arguments.split}.json").is_file():
             files.write_json(result, measure(trained(model, folder, own_keys), arguments.split, keys))
-        results.setdefault((Path(model).stem, imgsz or "its own"), []).append(json.loads(result.read_text("utf-8")))
+        results.setdefault((Path(model).stem, imgsz or "its own"), []).append(files.read_json(result))
         table = write_tables(results, arguments.project)
     return table
 

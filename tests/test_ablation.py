@@ -37,4 +37,6 @@ def test_it_picks_up_where_it_stopped(few_scenes, monkeypatch):
     ]
     assert "±" in rows[0]["frames/s"]
     assert {"AP50 car", "mAP50", "GFLOPs"} < rows[0].keys()
-    assert SCRIPT["main"]([*arguments[:3], "epochs=3"]) == 2
+    assert SCRIPT["main"]([*arguments[:3], "epochs=3", *arguments[4:]]) == 2
+    write_file("plain.yaml", "base: yolov5s-obb.yaml\nwidth_multiple: 0.25")
+    assert SCRIPT["main"](arguments) == 2

@@ -10,12 +10,14 @@ from helpers import boxes, polygon_xml, read_table, tags, voc_xml, write_blank, 
 from yolo_obb import catalog, config
 from yolo_obb.checkpoint import read_metadata
 from yolo_obb.datasets.description import read_dataset
+from yolo_obb.datasets.formats import yolo
 from yolo_obb.datasets.formats.dota import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.mivehicle import draw
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.inference.views import Scaling
+from yolo_obb.loader import open_model
 from yolo_obb.media.images import write_image
 
 VEHICLE = polygon_xml((420, 356, 40, 16, 30))
@@ -62,7 +64,9 @@ def test_dronevehicles_defects_are_mended_or_reported(dronevehicle):
     split = load_split(read_dataset("dronevehicle.yaml"), "train")
     assert split.counts() == {"car": 5, "truck": 1, "bus": 1, "van": 0, "freight_car": 3}
     assert {
-        Path(finding.where).name: finding.cause[:24] for finding in split.findings if finding.kind != "repaired"
+        Path(finding.where).name: finding.cause[:24]
+        for finding in split.findings
+        if finding.kind in ("skipped", "unreadable")
     } == {
         "00001.xml:6": "class '*' is not in `nam",
         "00001.xml:8": "object with no box, such",
@@ -107,6 +111,14 @@ def test_the_promised_command_then_val_then_predict(dronevehicle, command):
     assert [scaling.factor(712, 840), scaling.factor(512, 640)] == pytest.approx([papers, papers])
 
 
+def test_saved_predictions_are_shares_of_the_file_with_its_border(dronevehicle, command):
+    for number in (1, 2, 3):
+        yolo.write_labels(Path(f"found/{number:05}.txt"), boxes((420, 356, 40, 16, 30)), 712, 840, scores=True)
+    summary = command("val", predictions="found", data="dronevehicle-visible.yaml", save_txt=True, plots=False).summary
+    assert summary["mAP50-95"] == 0.5  # each image has its label twice
+    assert Path("runs/val/exp/labels/00001.txt").read_text() == Path("found/00001.txt").read_text()
+
+
 def test_the_draw_follows_the_seed_and_nears_the_papers_shares():
     random = np.random.default_rng(0)
     counts = random.poisson((22, 1.5, 3, 2, 1), (6000, 5)) * (random.random((6000, 5)) < (1, 0.4, 0.4, 0.3, 0.3))
@@ -119,6 +131,7 @@ def test_the_draw_follows_the_seed_and_nears_the_papers_shares():
     assert counts[first].sum(0) / counts[first].sum() == pytest.approx(shares, abs=0.03)
 
 
+@pytest.mark.usefixtures("no_compiling")
 def test_dota_is_tiled_for_training_and_scored_whole(command):
     names = read_dataset("dota.yaml").names
     for split, shade in (("train", 60), ("val", 90), ("test", 120)):
@@ -144,6 +157,10 @@ def test_dota_is_tiled_for_training_and_scored_whole(command):
     assert {key: summary["protocol"][key] for key in ("ap", "tile")} == {"ap": "11-point", "tile": 1024}
     assert "save_dota=True" in command("val", 2, split="test").err
     assert command("check", data="dota.yaml", plots=False).summary["splits"]["test"]["images"] == 1
+    assert command("val", imgsz=64, plots=False).summary["protocol"]["tile"] == 1024
+    assert open_model(Path(summary["model"])).pipeline(config.Predict(imgsz=640)).scaling.scaled(512, 640) == (512, 640)
+    write_file("download/train/labelTxt/P60.txt", "")
+    assert "P60.txt was edited" in command("check", 2, data="dota.yaml").err
 
 
 def test_ucas_aod_is_dealt_with_a_seed(command, monkeypatch):

@@ -49,6 +49,11 @@ def test_stdout_is_empty_without_json(command):
     assert command("info", model="mldet-tiny.yaml", json=False).out == ""
 
 
+def test_verbose_false_leaves_only_warnings(command):
+    assert command("info", model="mldet-tiny.yaml", verbose=False).err == ""
+    assert command("export", model="mldet-tiny.yaml", format="safetensors", verbose=False).err.startswith("warning")
+
+
 def test_demo_annotates_a_clip(command):
     summary = command("demo", time=0.001).summary
     with av.open(summary["video"]) as video:

@@ -191,3 +191,23 @@ def test_a_file_that_cannot_be_read_is_named(format, path, content, message):
     write_file(path, content)
     with pytest.raises(InputError, match=re.escape(message)):
         load(format=format)
+
+
+def test_images_with_one_name_in_two_splits_never_share_labels():
+    for split in ("train", "val"):
+        write_blank(f"pictures/{split}/a.jpg")
+    keys = {"train": "pictures/train", "val": "pictures/val"}
+    write_file("annotations/instances_train.json", coco(segmentation=[CORNERS]))
+    assert_is_the_box(load("train", format="coco", **keys))
+    with pytest.raises(InputError, match="found no coco labels"):
+        load(format="coco", **keys)
+
+    content = json.loads(coco("val/a.jpg", segmentation=[CORNERS]))
+    content["images"].append({"id": 8, "file_name": "train/a.jpg"})
+    write_file("both.json", json.dumps(content))
+    train, val = (load(split, format="coco", labels="both.json", **keys) for split in keys)
+    assert (len(train.boxes), len(val.boxes), train.findings, val.findings) == (0, 1, [], [])
+
+    write_file("flat/a.txt", f"{TEXT} bus 0")
+    with pytest.raises(InputError, match="another image has the same label file"):
+        load(format="dota", labels="flat", **keys)

@@ -26,11 +26,12 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
-@pytest.mark.parametrize("has_hot_pixel", [False, True])
-def test_16_bits_keep_their_contrast(suffix, has_hot_pixel, folder):
+@pytest.mark.parametrize("flaw", [None, "hot pixel", "margin"])
+def test_16_bits_keep_their_contrast(suffix, flaw, folder):
     pixels = np.full((512, 640), 7500, np.uint16)
     pixels[100:106, 100:112] = 7650
-    pixels[300, 300] = 65535 if has_hot_pixel else 7500
+    pixels[300, 300] = 65535 if flaw == "hot pixel" else 7500
+    pixels[:, -10:] = 0 if flaw == "margin" else 7500
     cv2.imwrite(str(folder / f"a.{suffix}"), pixels)
     image = all_ways(folder / f"a.{suffix}")
     assert (image[0, 0].tolist(), image[103, 106].tolist()) == ([0] * 3, [255] * 3)

@@ -185,3 +185,10 @@ def test_check_counts_draws_and_finds_shared_images(command):
     assert len(outcome.summary["repairs"]) == 1
     written = {path.name for path in Path("runs/check/exp").iterdir()}
     assert written == {"check.json", "labels.png", "train_labels.jpg", "val_labels.jpg"}
+
+
+def test_a_repeated_row_and_a_folder_without_labels_are_reported():
+    write_file("labels/a.txt", f"{ROW}\n0{ROW[1:]}\n{ROW}")
+    write_blank("elsewhere/c.jpg")
+    kept = [finding for finding in load(val=["images", "elsewhere"]).findings if finding.kind == "kept"]
+    assert [Path(finding.where).name for finding in kept] == ["a.txt:3", "elsewhere"]

@@ -82,7 +82,7 @@ def test_a_tiled_scene_scores_as_the_whole_one_does(model, batch):
 
 
 def test_a_submission_names_the_scene_and_places_the_box_in_it(tmp_path):
-    submission = Submission(["small-vehicle", "ship"], 0.5)
+    submission = Submission(["small vehicle", "ship"], 0.5)
     submission.add("P0001__1__824___0", boxes((100, 100, 40, 16, 0), scores=0.9), 1024, 1024)
     submission.add("P0001__1__0___0", boxes((924, 100, 40, 16, 0), scores=0.8), 1024, 1024)
     submission.write(tmp_path)

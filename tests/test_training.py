@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -76,6 +77,8 @@ def test_two_epochs_and_two_resumed_equal_four_straight(recipe, command, brief, 
         command("train", 130, epochs=4, **brief | recipe)
     assert len(read_table("runs/train/exp/results.csv")) == 2
     assert "keeps its lr0" in command("train", 2, resume=True, lr0=0.5).err
+    assert "trains another model" in command("train", 2, resume=True, model="yolov5s-obb.yaml").err
+    assert "no training run under typo" in command("train", 2, resume=True, project="typo").err
     command("train", resume=True)
     straight = read_tensors(Path("runs/train/straight/weights/last.safetensors"))
     torch.testing.assert_close(read_tensors(LAST), straight, atol=0, rtol=0)
@@ -210,8 +213,20 @@ def test_mixed_precision_gives_true_gradients_on_large_maps(shape, batch):
 @pytest.mark.parametrize(("batch", "expected"), [(16, [(2, 2), (4, 4)]), (24, [(2, 3), (3, 4)]), (7, [(1, 1)])])
 def test_stitching_keeps_each_crops_cells(batch, expected):
     crops = torch.rand(batch, 8, 12, 3)
-    assert grids(batch) == expected
+    assert grids(batch, 160) == expected
+    assert grids(batch, 640) == [(1, 1)]
     for grid in expected:
         maps = torch.nn.functional.max_pool2d(stitched(crops, *grid).permute(0, 3, 1, 2), 4)
         assert maps.shape[2:] == (2 * grid[0], 3 * grid[1])
         assert unstitched(maps, *grid).equal(torch.nn.functional.max_pool2d(crops.permute(0, 3, 1, 2), 4))
+
+
+def test_an_image_damaged_in_the_middle_costs_only_itself(command, brief):
+    shutil.copytree(brief["data"].parent, "data")
+    for path in (Path("data/images/train/0000.jpg"), Path("data/images/val/0004.jpg")):
+        encoded = cv2.imencode(".png", cv2.imread(str(path)))[1]
+        encoded[3000:4000] = 0
+        path.unlink()
+        path.with_suffix(".png").write_bytes(encoded)
+    summary = command("train", 1, epochs=2, **brief | {"data": "data/data.yaml"}).summary
+    assert [Path(problem.split(": ")[0]).name for problem in summary["unreadable"]] == ["0000.png", "0004.png"]

@@ -42,8 +42,8 @@ def test_classes_are_paired_by_name(model, scenes):
         write_file(
             f"labels/{path.name}", "".join(f"{2 - int(row[0]) * 2}{row[1:]}\n" for row in path.read_text().splitlines())
         )
-    metrics = model.val(data=write_yaml("data.yaml", val="images", names=["lorry", "bus", "Car"]))
-    assert metrics["classes"] == {"Car": model.val(classes="car")["classes"]["car"]}
+    metrics = model.val(data=write_yaml("data.yaml", val="images", names=["lorry", "bus", "C-ar"]))
+    assert metrics["classes"] == {"C-ar": model.val(classes="car")["classes"]["car"]}
     assert metrics["classes_left_out"] == {"model": ["truck"], "data": ["lorry", "bus"]}
     assert not Path("runs").exists()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from yolo_obb import config
+from yolo_obb import config, console
 from yolo_obb.errors import InputError
 from yolo_obb.inference.results import Result
 from yolo_obb.loader import open_model, use_plugins
@@ -68,26 +68,31 @@ class YOLO:
     def check(**keys: Any) -> dict[str, Any]:
         from yolo_obb.modes.check import check
 
-        return check(config.Check.parse({"plots": False} | keys), _asks_for_files(keys))
+        return check(_parsed(config.Check, {"plots": False} | keys), _asks_for_files(keys))
 
     @staticmethod
     def prepare(**keys: Any) -> dict[str, Any]:
         from yolo_obb.modes.prepare import command
 
-        return command(config.Prepare.parse(keys))
+        return command(_parsed(config.Prepare, keys))
 
     @staticmethod
     def demo(**keys: Any) -> dict[str, Any]:
         from yolo_obb.modes.demo import command
 
-        return command(config.Demo.parse(keys))
+        return command(_parsed(config.Demo, keys))
 
     def _settings(self, mode: type[config.Settings], keys: dict[str, Any]) -> config.Settings:
         if "model" in keys:
             raise InputError("model=: pass the model to YOLO(), not to its methods")
-        settings = mode.parse(keys | {"model": self._model.name})
-        use_plugins(settings.plugins)
-        return settings
+        use_plugins(config.Model.parse({"plugins": keys.get("plugins", [])}).plugins)
+        return _parsed(mode, keys | {"model": self._model.name})
+
+
+def _parsed(mode: type[config.Settings], keys: dict[str, Any]) -> config.Settings:
+    settings = mode.parse(keys)
+    console.set_verbose(settings.verbose)
+    return settings
 
 
 def _asks_for_files(keys: dict[str, Any]) -> bool:

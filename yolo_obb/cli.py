@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
-from yolo_obb import config
+from yolo_obb import config, console
 from yolo_obb.errors import InputError, nearest
 
 DONE, SOME_UNREADABLE, MISTAKE, INTERRUPTED = 0, 1, 2, 130
@@ -44,6 +44,7 @@ def _run(arguments: list[str]) -> int:
     keys = _keys(pairs, config.MODES[mode])
     prints_json = config.Terminal.parse({"json": keys.pop("json", False)}).prints_json
     settings = config.MODES[mode].parse(keys)
+    console.set_verbose(settings.verbose)
     with redirect_stdout(sys.stderr):  # whatever a plugin or library prints is not the summary
         summary = importlib.import_module(f"yolo_obb.modes.{mode}").command(settings)
     if prints_json:

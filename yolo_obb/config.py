@@ -36,7 +36,7 @@ def _device(value: Any) -> str:
 
 
 def _share_range(value: Any) -> Any:
-    shares = [float(share) for share in ([value] if isinstance(value, float) else _items(value))]
+    shares = [float(str(share)) for share in (value if isinstance(value, list | tuple) else _items(str(value)))]
     return (1 - shares[0], 1 + shares[0]) if len(shares) == 1 else sorted(shares)
 
 
@@ -102,19 +102,23 @@ class Schema(BaseModel):
         return f"{name}={value!s:.100}: {reason[0].lower()}{reason[1:]}"
 
 
-class Model(Schema):
+class Mode(Schema):
+    verbose: bool = key(True, "show progress, messages and tables; warnings are always shown")
+
+
+class Model(Mode):
     model: File | None = key(None, "a model YAML (a path or a bundled name), weights or an exported file")
     plugins: Annotated[list[File], BeforeValidator(_items)] = key([], "Python files that register your own blocks")
 
 
-Settings = TypeVar("Settings", bound=Model)
+Settings = TypeVar("Settings", bound=Mode)
 
 
 class Terminal(Schema):
     prints_json: bool = key(False, "print the summary on stdout, as one JSON object", alias="json")
 
 
-class Output(Schema):
+class Output(Mode):
     project: File | None = key(None, "where result folders go; by default runs/<mode>")
     name: str | None = key(None, "the result folder's name; a number is added if it is taken")
     exist_ok: bool = key(False, "write into the result folder even if it exists")
@@ -282,7 +286,7 @@ class Demo(Output):
     time: float = key(1 / 60, "hours to train for", gt=0)
 
 
-MODES: dict[str, type[Schema]] = {
+MODES: dict[str, type[Mode]] = {
     "train": Train,
     "val": Val,
     "predict": Predict,

@@ -7,6 +7,11 @@ from rich.console import Console
 from rich.text import Text
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+_warnings = Console(stderr=True, markup=False, emoji=False, highlight=False, style="yellow")
+
+
+def set_verbose(is_verbose: bool) -> None:
+    _console.quiet = not is_verbose
 
 
 def say(message: str) -> None:
@@ -14,7 +19,7 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    _console.print(f"warning: {message}", style="yellow", soft_wrap=True)
+    _warnings.print(f"warning: {message}", soft_wrap=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
@@ -26,7 +31,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1
     for row in rows:
         grid.add_row(*(Text(f"{cell:.4f}" if isinstance(cell, float) else str(cell)) for cell in row))
     # A log file has no width to fit.
-    (_console if _console.is_terminal else Console(stderr=True, width=200)).print(grid)
+    (_console if _console.is_terminal else Console(stderr=True, width=200, quiet=_console.quiet)).print(grid)
 
 
 @contextmanager

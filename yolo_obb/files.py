@@ -57,6 +57,13 @@ def read_text(path: str | Path) -> str:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
+def read_json(path: str | Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+
+
 def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
     """A YAML file's top-level mapping. `as_text` leaves every value a string, so a class called `no` keeps its name."""
     try:

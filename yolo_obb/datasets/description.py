@@ -1,6 +1,7 @@
 """The dataset YAML: where the images are, what the classes are called, and how they are scored."""
 
 import os
+import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -143,6 +144,11 @@ class Dataset:
             if folder.is_dir()
             for path in files_under(str(folder), IMAGE_SUFFIXES)
         }
+
+
+def class_key(name: str) -> str:
+    """`Freight car`, `freight_car` and `freight-car` are one class."""
+    return re.sub(r'[\s,;"_-]', "", name).casefold()
 
 
 def datasets_folder() -> Path:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from yolo_obb import console
 
-Kind = Literal["repaired", "skipped", "unreadable"]
+Kind = Literal["kept", "repaired", "skipped", "unreadable"]
 
 
 class Finding(NamedTuple):

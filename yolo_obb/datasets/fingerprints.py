@@ -21,10 +21,14 @@ def fingerprints(paths: Sequence[str]) -> list[str]:
         return [digest for chunk in pool.map(lambda chunk: list(map(_fingerprint, chunk)), chunks) for digest in chunk]
 
 
-def with_sources(paths: Sequence[str]) -> set[str]:
-    """The fingerprints of the images, and of those that they were prepared from."""
+def sources_of(paths: Sequence[str]) -> set[str]:
+    """The fingerprints of the images that these were prepared from."""
     lists = [Path(folder, SOURCES_FILE) for folder in set(map(os.path.dirname, paths))]
-    return {*fingerprints(paths), *(digest for path in lists if path.is_file() for digest in path.read_text().split())}
+    return {digest for path in lists if path.is_file() for digest in path.read_text().split()}
+
+
+def with_sources(paths: Sequence[str]) -> set[str]:
+    return {*fingerprints(paths), *sources_of(paths)}
 
 
 def shared_images(splits: Mapping[str, Split]) -> list[dict[str, str]]:

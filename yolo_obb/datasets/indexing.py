@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import time
 from array import array
 from functools import cache
@@ -10,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from yolo_obb import console
 from yolo_obb.cache import Cache, digest
-from yolo_obb.datasets.description import Dataset
+from yolo_obb.datasets.description import Dataset, class_key
 from yolo_obb.datasets.findings import Finding, LabelError, place
 from yolo_obb.datasets.formats import open_reader
 from yolo_obb.datasets.formats.base import Label, Reader
@@ -37,6 +37,14 @@ def load_split(dataset: Dataset, split: str, needs_labels: bool = True) -> Split
     return Split.from_bytes(Cache(_state(reader)).get("index", lambda: _Indexer(reader).read().to_bytes()))
 
 
+def load_splits(dataset: Dataset) -> dict[str, Split]:
+    """All of them. `test` may lack labels; and its images, which many exports name but do not hold."""
+    names = [name for name in dataset.splits if name != "test" or dataset.exists(name)] or ["train"]
+    if "test" in dataset.splits and "test" not in names:
+        console.warn(f"{dataset.file}: test: its images are not there")
+    return {name: load_split(dataset, name, needs_labels=name != "test") for name in names}
+
+
 def _state(reader: Reader) -> str | None:
     """Changes whenever the result could. None just after an edit, when a second one might get the same time."""
     paths, stamps = [*reader.images, *reader.files], array("q")
@@ -49,7 +57,7 @@ def _state(reader: Reader) -> str | None:
     newest = max(stamps[2::3])
     if time.time_ns() - newest < (_CLOCK_TICK if newest % _SECOND else 2 * _SECOND):
         return None
-    text = "\n".join([_code_digest(), reader.dataset.keys.model_dump_json(), reader.split, *paths])
+    text = "\n".join([_code_digest(), reader.dataset.keys.model_dump_json(), reader.split, *paths, *reader.rivals()])
     return hashlib.sha256(os.fsencode(text) + stamps.tobytes()).hexdigest()
 
 
@@ -64,10 +72,10 @@ class _Classes:
 
     def __init__(self, dataset: Dataset) -> None:
         self._names = dataset.names
-        self._meanings: dict[str, int | str] = {_folded(name): number for number, name in enumerate(self._names)}
+        self._meanings: dict[str, int | str] = {class_key(name): number for number, name in enumerate(self._names)}
         self._meanings |= {name: number for number, name in enumerate(self._names)}
         for alias, name in dataset.keys.aliases.items():
-            if not isinstance(number := self._meanings.get(name, self._meanings.get(_folded(name))), int):
+            if not isinstance(number := self._meanings.get(name, self._meanings.get(class_key(name))), int):
                 raise InputError(f"{dataset.file}: aliases: '{name}' is not in `names`. {nearest(name, self._names)}")
             self._define(alias, number)
         for name in dataset.keys.ignore:
@@ -75,18 +83,15 @@ class _Classes:
         self.resolve = cache(self._resolve)
 
     def _define(self, name: str, meaning: int | str) -> None:
-        self._meanings |= {spelling: meaning for spelling in (*self._names, name) if _folded(spelling) == _folded(name)}
-        self._meanings[_folded(name)] = meaning
+        self._meanings |= {
+            spelling: meaning for spelling in (*self._names, name) if class_key(spelling) == class_key(name)
+        }
+        self._meanings[class_key(name)] = meaning
 
     def _resolve(self, name: str | int) -> int | str:
         if isinstance(name, int):
             name = self._names[name] if name < len(self._names) else str(name)
-        return self._meanings.get(name, self._meanings.get(_folded(name), f"class '{name:.60}' is not in `names`"))
-
-
-def _folded(name: str) -> str:
-    """`Freight car`, `freight_car` and `freight-car` are one class."""
-    return re.sub(r'[\s,;"_-]', "", name).casefold()
+        return self._meanings.get(name, self._meanings.get(class_key(name), f"class '{name:.60}' is not in `names`"))
 
 
 class _Indexer:
@@ -144,7 +149,23 @@ class _Indexer:
         for cause, mask in (("box with no area", is_flat), ("box wholly outside the image", is_outside)):
             for owner, line in zip(owners[mask].tolist(), lines[mask].tolist(), strict=True):
                 self.findings.append(Finding("skipped", cause, place(self.files[owner], line)))
+        # Equal rows get equal sums. They are kept, as other scorers keep them.
+        sums = (boxes.corners.reshape(-1, 8) * np.exp(np.arange(8) / 7)).sum(1) + classes * np.pi
+        order = np.lexsort((sums, owners))
+        is_repeat = np.zeros(len(boxes), bool)
+        is_repeat[order[1:]] = (np.diff(sums[order]) == 0) & (np.diff(owners[order]) == 0)
+        for owner, line in zip(owners[is_repeat].tolist(), lines[is_repeat].tolist(), strict=True):
+            self.findings.append(Finding("kept", "the same box twice", place(self.files[owner], line)))
         kept = ~(is_flat | is_outside)
         starts = np.searchsorted(owners[kept], np.arange(len(self.images) + 1))
         findings = [*self.findings, *(self.reader.leftovers() if self.reader.files else ())]
-        return Split(self.reader.dataset.names, self.images, shapes[:, :2], shapes[:, 2], boxes[kept], starts, findings)
+        return Split(
+            self.reader.dataset.names,
+            self.images,
+            self.files,
+            shapes[:, :2],
+            shapes[:, 2],
+            boxes[kept],
+            starts,
+            findings,
+        )

@@ -34,6 +34,6 @@ def plot_dataset(splits: Mapping[str, Split], folder: Path) -> None:
     for name, split in splits.items():
         labelled = np.unique(split.owners) if len(split.boxes) else np.arange(len(split))
         shown = np.unique(labelled[np.linspace(0, len(labelled) - 1, _SHEET_IMAGES).astype(int)])
-        write_image(
-            folder / f"{name}_labels.jpg", sheet([(split.image(i), split.labels(i)) for i in shown], split.names)
-        )
+        panels = [(image, split.labels(i)) for i in shown if (image := split.image_if_readable(i)) is not None]
+        if panels:
+            write_image(folder / f"{name}_labels.jpg", sheet(panels, split.names))

@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from yolo_obb.datasets.findings import Finding
+from yolo_obb.datasets.findings import Finding, report
+from yolo_obb.errors import InputError
 from yolo_obb.media.images import read_image
 from yolo_obb.structures import Array, Boxes
 
@@ -16,6 +17,7 @@ from yolo_obb.structures import Array, Boxes
 class Split:
     names: list[str]
     images: list[str]
+    label_files: list[str]  # one an image; "" where there is none
     sizes: Array  # (images, 2) height and width, without any border
     borders: Array  # (images,) pixels that are cut from each side
     boxes: Boxes  # of all images, in order
@@ -32,6 +34,17 @@ class Split:
         border, (height, width) = self.borders[index], self.sizes[index]
         return read_image(self.images[index])[border : border + height, border : border + width]
 
+    def image_if_readable(self, index: int) -> Array | None:
+        """Damage in the middle of a file shows only when it is decoded. It then costs that image alone."""
+        try:
+            return self.image(index)
+        except InputError as error:
+            path = self.images[index]
+            if (finding := Finding("unreadable", str(error).removeprefix(f"{path}: "), path)) not in self.findings:
+                self.findings.append(finding)
+                report([finding])
+            return None
+
     @property
     def owners(self) -> Array:
         """The image of each box."""
@@ -46,7 +59,7 @@ class Split:
 
     def to_bytes(self) -> bytes:
         file, boxes = io.BytesIO(), self.boxes
-        text = np.frombuffer(json.dumps([self.names, self.images, self.findings]).encode(), np.uint8)
+        text = np.frombuffer(json.dumps([self.names, self.images, self.label_files, self.findings]).encode(), np.uint8)
         for column in (text, self.sizes, self.borders, self.starts, boxes.corners, boxes.classes, boxes.ignored):
             np.save(file, column)
         return file.getvalue()
@@ -55,6 +68,8 @@ class Split:
     def from_bytes(cls, content: bytes) -> Self:
         file = io.BytesIO(content)
         text, sizes, borders, starts, corners, classes, ignored = (np.load(file) for _ in range(7))
-        names, images, findings = json.loads(text.tobytes())
+        names, images, label_files, findings = json.loads(text.tobytes())
         boxes = Boxes.of(corners, classes, ignored=ignored)
-        return cls(names, images, sizes, borders, boxes, starts, [Finding(*finding) for finding in findings])
+        return cls(
+            names, images, label_files, sizes, borders, boxes, starts, [Finding(*finding) for finding in findings]
+        )

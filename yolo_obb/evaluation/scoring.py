@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from yolo_obb import config, console
+from yolo_obb.datasets.description import class_key
 from yolo_obb.datasets.formats.yolo import read_predictions, write_labels
 from yolo_obb.datasets.split import Split
 from yolo_obb.errors import InputError
@@ -26,8 +27,8 @@ _SAMPLE_IMAGES = 9
 
 def pair_classes(model_names: list[str], data_names: list[str]) -> Array:
     """For each of the model's classes, the number of the dataset's class with that name, or -1."""
-    numbers = {name.casefold(): number for number, name in enumerate(data_names)}
-    paired = np.array([numbers.get(name.casefold(), -1) for name in model_names])
+    numbers = {key: number for number, name in enumerate(data_names) for key in (class_key(name), name)}
+    paired = np.array([numbers.get(name, numbers.get(class_key(name), -1)) for name in model_names])
     if (paired < 0).all():
         raise InputError(
             f"the model's classes ({', '.join(model_names)}) and the dataset's ({', '.join(data_names)}) share no name"
@@ -35,17 +36,18 @@ def pair_classes(model_names: list[str], data_names: list[str]) -> Array:
     return paired
 
 
-def detect(pipeline: Pipeline, split: Split) -> Iterator[Boxes]:
-    """Each image's detections, numbered as the dataset numbers its classes."""
+def detect(pipeline: Pipeline, split: Split) -> Iterator[tuple[int, Boxes]]:
+    """Each readable image's position and detections, numbered as the dataset numbers its classes."""
     paired = pair_classes(pipeline.metadata.names, split.names)
-    frames = (Frame(split.image(index), path) for index, path in enumerate(split.images))
+    images = ((index, split.image_if_readable(index)) for index in range(len(split)))
+    frames = (Frame(image, split.images[index], index=index) for index, image in images if image is not None)
     with closing(pipeline(frames)) as results:
         for result in results:
             found = result.detections.replace(classes=paired[result.detections.classes])
-            yield found[found.classes >= 0]
+            yield result.frame, found[found.classes >= 0]
 
 
-def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterator[Boxes]:
+def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterator[tuple[int, Boxes]]:
     """Each image's detections from a folder of text files. An image with no file has none."""
     if not folder.is_dir():
         raise InputError(f"predictions={folder}: no such folder")
@@ -59,35 +61,41 @@ def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterat
         raise InputError(f"predictions={folder}: no file is named after an image of the split, as {names[0]}.txt is")
     if strays := files.keys() - set(names):
         console.warn(f"{len(strays)} prediction files belong to no image of the split, such as {files[min(strays)]}")
-    for name, (height, width) in zip(names, split.sizes, strict=True):
+    for index, name in enumerate(names):
+        # They are shares of the image file, with any border that the dataset cuts.
+        border = split.borders[index]
+        height, width = split.sizes[index] + 2 * border
         found = read_predictions(files[name], height, width, len(split.names)) if name in files else Boxes.of()
-        yield found[found.scores >= settings.conf] if "conf" in settings.model_fields_set else found
+        found = found.replace(corners=found.corners - border)
+        yield index, found[found.scores >= settings.conf] if "conf" in settings.model_fields_set else found
 
 
 def score(
     split: Split,
-    detections: Iterable[Boxes],
+    detections: Iterable[tuple[int, Boxes]],
     settings: config.Val,
     scored_classes: Array | None = None,
     folder: ResultFolder | None = None,
 ) -> Metrics:
-    """Score `detections`, one entry an image. With a `folder`, also write the labels and plots that are asked for."""
+    """Score each image's `detections`. With a `folder`, also write the labels and plots that are asked for."""
     scorer = Scorer(split.names, settings.ap or "all-points", settings.overlap)
     names = output_names(split.images) if folder and settings.save_txt else []
-    samples = dict.fromkeys(np.linspace(0, len(split) - 1, _SAMPLE_IMAGES).astype(int).tolist(), Boxes.of())
+    shown, samples = set(np.linspace(0, len(split) - 1, _SAMPLE_IMAGES).astype(int).tolist()), {}
     with console.progress("scoring", len(split)) as update:
-        for index, found in enumerate(detections):
+        for index, found in detections:
             labels = split.labels(index)
             scorer.add(labels if scored_classes is None else labels[np.isin(labels.classes, scored_classes)], found)
             if folder and names:
-                height, width = split.sizes[index]
-                write_labels(folder.path / "labels" / f"{names[index]}.txt", found, height, width, settings.save_conf)
-            if index in samples:
+                height, width = split.sizes[index] + 2 * split.borders[index]
+                in_file = found.replace(corners=found.corners + split.borders[index])
+                write_labels(folder.path / "labels" / f"{names[index]}.txt", in_file, height, width, settings.save_conf)
+            if index in shown:
                 samples[index] = found[found.scores >= CONFUSION_CONF]
             update(index + 1)
     metrics = scorer.metrics()
     if folder and settings.plots:
         plot_metrics(metrics, folder.path)
+    if folder and settings.plots and samples:
         images = {index: split.image(index) for index in samples}
         write_image(folder.path / "val_labels.jpg", sheet([(images[i], split.labels(i)) for i in samples], split.names))
         write_image(

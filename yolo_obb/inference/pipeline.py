@@ -26,6 +26,8 @@ class Pipeline:
     ) -> None:
         self.backend, self.metadata, self.settings = backend, metadata, settings
         chosen = {name: value for name, value in config.given(settings).items() if value is not None}
+        if settings.imgsz:  # it is then the whole frame's size, unless tiles are asked for too
+            chosen.setdefault("tile", None)
         self.scaling = Scaling(**{name: chosen.get(name, getattr(metadata, name)) for name in config.SCALING_KEYS})
         if settings.zoom and self.scaling.imgsz != "native":
             raise InputError(

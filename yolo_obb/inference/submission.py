@@ -37,7 +37,8 @@ class Submission:
         for task in ("Task1", "Task2"):
             with zipfile.ZipFile(folder / f"{task}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
                 for index, name in enumerate(self._names):
-                    path = folder / f"{task}_{file_name(one_word(name))}.txt"
+                    # Ultralytics' weights have spaces where DOTA has hyphens.
+                    path = folder / f"{task}_{file_name(name.replace(' ', '-'))}.txt"
                     with path.open("w", encoding="utf-8") as file:
                         for scene, boxes in scenes.items():
                             file.writelines(_rows(scene, boxes[boxes.classes == index], upright=task == "Task2"))

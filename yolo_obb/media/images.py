@@ -70,6 +70,9 @@ def _eight_bit(image: Array) -> Array:
     # A median removes dead and hot pixels from the range, but unlike a percentile keeps one small warm vehicle in it.
     smooth = cv2.medianBlur(values, 3)
     low, high = (smooth.min(), smooth.max()) if smooth.max() > smooth.min() else (values.min(), values.max())
+    # A margin of 0, as round a registered frame, lies far below the picture's own range.
+    if low == 0 and (lit := smooth[smooth > 0]).size and 0 < high - lit.min() < lit.min():
+        low = lit.min()
     return ((values - low) * (255 / (high - low) if high > low else 0)).clip(0, 255).round().astype(np.uint8)
 
 

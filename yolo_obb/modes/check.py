@@ -7,7 +7,7 @@ from typing import Any
 from yolo_obb import config, console, files
 from yolo_obb.datasets import findings
 from yolo_obb.datasets.fingerprints import shared_images
-from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.indexing import load_splits
 from yolo_obb.datasets.plots import plot_dataset
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.datasets.split import Split
@@ -21,10 +21,7 @@ def command(settings: config.Check) -> dict[str, Any]:
 
 def check(settings: config.Check, writes: bool) -> dict[str, Any]:
     dataset = ready_dataset(settings.data)
-    names = [name for name in dataset.splits if name != "test" or dataset.exists(name)] or ["train"]
-    if "test" in dataset.splits and "test" not in names:
-        console.warn(f"{dataset.file}: test: its images are not there")
-    splits = {name: load_split(dataset, name, needs_labels=name != "test") for name in names}
+    splits = load_splits(dataset)
     _show_counts(splits)
     # A union, so that two splits that share files do not list each finding twice.
     everything = list(reduce(or_, (Counter(split.findings) for split in splits.values())).elements())
@@ -36,8 +33,8 @@ def check(settings: config.Check, writes: bool) -> dict[str, Any]:
             name: {"images": len(split), "objects": split.counts(), "difficult": int(split.boxes.ignored.sum())}
             for name, split in splits.items()
         },
-        "repairs": [str(finding) for finding in everything if finding.kind == "repaired"],
-        "skipped": [str(finding) for finding in everything if finding.kind != "repaired"],
+        "repairs": [str(finding) for finding in everything if finding.kind in ("kept", "repaired")],
+        "skipped": [str(finding) for finding in everything if finding.kind in ("skipped", "unreadable")],
         "unreadable": [str(finding) for finding in everything if finding.kind == "unreadable"],
         "shared": shared,
     }

@@ -5,10 +5,11 @@ from pathlib import Path
 from yolo_obb.errors import InputError
 from yolo_obb.files import read_yaml
 
+RUNS = Path("runs")
 
-def newest_run(project: Path | None = None) -> Path:
-    """The training run that saved weights last, in `project` or under `runs`."""
-    roots = [project, Path("runs")] if project else [Path("runs")]
+
+def newest_run(*roots: Path) -> Path:
+    """The training run that saved weights last, under the first of `roots` that has any."""
     for root in roots:
         saved = [path for depth in ("*", "*/*") for path in root.glob(f"{depth}/weights/last.safetensors")]
         if saved:

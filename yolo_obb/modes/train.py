@@ -4,7 +4,7 @@ from typing import Any
 from yolo_obb import config, console, files
 from yolo_obb.evaluation.metrics import Metrics
 from yolo_obb.loader import open_model
-from yolo_obb.modes.runs import best_weights, newest_run
+from yolo_obb.modes.runs import RUNS, best_weights, newest_run
 from yolo_obb.modes.val import score_split
 from yolo_obb.training.run import train_new, train_on
 
@@ -33,4 +33,4 @@ def train(settings: config.Train) -> Metrics:
 def _run_to_resume(settings: config.Train) -> Path:
     if settings.model and settings.model.suffix == ".safetensors":
         return open_model(settings.model).path.absolute().parents[1]
-    return config.result_folder(settings, "train") if settings.name else newest_run(settings.project)
+    return config.result_folder(settings, "train") if settings.name else newest_run(settings.project or RUNS)

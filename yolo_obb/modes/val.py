@@ -3,7 +3,7 @@ from typing import Any
 
 from yolo_obb import config, console, files
 from yolo_obb.datasets import findings
-from yolo_obb.datasets.fingerprints import fingerprints
+from yolo_obb.datasets.fingerprints import fingerprints, sources_of
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.datasets.split import Split
@@ -12,7 +12,7 @@ from yolo_obb.evaluation.metrics import Metrics
 from yolo_obb.evaluation.scoring import detect, pair_classes, saved_detections, score
 from yolo_obb.inference.pipeline import class_numbers
 from yolo_obb.loader import Model, open_model, use_plugins
-from yolo_obb.modes.runs import best_weights, data_of, newest_run
+from yolo_obb.modes.runs import RUNS, best_weights, data_of, newest_run
 
 
 def command(settings: config.Val) -> dict[str, Any]:
@@ -22,7 +22,9 @@ def command(settings: config.Val) -> dict[str, Any]:
             raise InputError("give model= or predictions=, not both")
         return validate(None, settings, writes=True).summary()
     if settings.model is None:
-        settings = settings.model_copy(update={"model": best_weights(newest_run(settings.project))})
+        settings = settings.model_copy(
+            update={"model": best_weights(newest_run(*filter(None, [settings.project, RUNS])))}
+        )
         console.say(f"Scoring the newest training run: {settings.model}")
     return validate(open_model(settings.model), settings, writes=True).summary()
 
@@ -36,6 +38,19 @@ def validate(model: Model | None, settings: config.Val, writes: bool) -> Metrics
     console.say(f"{len(split):,} images of `{settings.split}` in {dataset.file}")
     findings.report(split.findings)
     settings = settings.model_copy(update={"ap": settings.ap or dataset.keys.ap, "data": dataset.file})
+    if (
+        model
+        and settings.tile is None
+        and dataset.keys.settings.get("tile")
+        and (settings.imgsz or not model.metadata.tile)
+    ):
+        tiling = {
+            name: dataset.keys.settings.get(name)
+            for name in ("tile", "tile_overlap")
+            if getattr(settings, name) is None
+        }
+        settings = settings.model_copy(update=tiling)
+        console.say(f"Scoring in tiles of {settings.tile}, as {dataset.file.name} says")
     folder = files.ResultFolder(config.result_folder(settings, "val"), settings.exist_ok) if writes else None
     return score_split(model, split, settings, folder)
 
@@ -76,6 +91,7 @@ def _caveats(model: Model, split: Split, paired: list[int]) -> dict[str, Any]:
             console.warn(f"left out, since only the {owner} has them: {', '.join(names)}")
     trained_on = set(model.metadata.trained_on.split())
     seen = sum(fingerprint in trained_on for fingerprint in fingerprints(split.images)) if trained_on else 0
+    seen = seen or min(len(trained_on & sources_of(split.images)), len(split))
     if seen:
         console.warn(f"the model was trained on {seen} of these {len(split)} images, so the scores flatter it")
     return {"classes_left_out": left_out, "trained_on_images": seen}

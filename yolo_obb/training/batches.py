@@ -81,7 +81,7 @@ class Batches(Dataset[Batch]):
             pixels.append(recoloured(sample.pixels, self.settings, random))
             labels.append(sample.labels)
             files.append(self.images.split.images[index])
-        choices = grids(batch) if self.crop and self.settings.stitch else [(1, 1)]
+        choices = grids(batch, self.crop) if self.crop and self.settings.stitch else [(1, 1)]
         return Batch(torch.from_numpy(np.stack(pixels)), to_targets(labels), files, choices[place.step % len(choices)])
 
     def _sample(self, piece: Piece, place: Place, random: Generator) -> Sample:
@@ -111,7 +111,9 @@ class Batches(Dataset[Batch]):
             size = self.images.sizes[index, ::-1]
             room = np.maximum(size - self.crop, 0) if self.crop else 0
             focus = size / 2 + random.uniform(-0.5, 0.5, 2) * room
-        return index, Piece(self.images.image(index), self.images.labels(index), focus)
+        if (image := self.images.image(index)) is None:
+            return index, Piece(np.zeros((1, 1, 3), np.uint8), Boxes.of(), np.zeros(2))
+        return index, Piece(image, self.images.labels(index), focus)
 
 
 def _crop_for(objects: Boxes) -> int:

@@ -23,7 +23,7 @@ class TrainingImages:
         self.sizes = np.array([self.scaling.scaled(height, width) for height, width in split.sizes.tolist()])
         factors = (self.sizes / split.sizes)[split.owners, None, ::-1]
         self.boxes = split.boxes.replace(corners=to_corners(to_rectangles(split.boxes.corners * factors)))
-        self._held: list[Array] = []
+        self._held: list[Array | None] = []
 
     def __len__(self) -> int:
         return len(self.split)
@@ -36,8 +36,11 @@ class TrainingImages:
             with ThreadPoolExecutor() as pool:
                 self._held = list(pool.map(self.image, range(len(self))))
 
-    def image(self, index: int) -> Array:
-        return self._held[index] if self._held else resized(self.split.image(index), *self.sizes[index].tolist())
+    def image(self, index: int) -> Array | None:
+        if self._held:
+            return self._held[index]
+        image = self.split.image_if_readable(index)
+        return None if image is None else resized(image, *self.sizes[index].tolist())
 
     def labels(self, index: int) -> Boxes:
         return self.boxes[self.split.starts[index] : self.split.starts[index + 1]]

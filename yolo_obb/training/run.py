@@ -110,6 +110,9 @@ def train_on(call: config.Train, folder: Path) -> Run:
     settings = saved.model_copy(update=({"time": None} if "epochs" in changes else {}) | changes)
     run = Run(settings, ready_dataset(settings.data))
     metadata = Metadata.from_json(state["metadata"], folder / STATE_FILE)
+    asked = open_model(call.model) if call.model else None
+    if asked and asked.is_untrained and asked.architecture.rows != Architecture.parse(metadata.architecture).rows:
+        raise InputError(f"model={call.model}: {folder} trains another model. Point to the run with model=ITS_WEIGHTS.")
     if run.dataset.names != metadata.names:
         raise InputError(f"{run.dataset.file}: its classes are no longer those that {folder} was trained on")
     seen = with_sources(run.train.images) | set(metadata.trained_on.split())
@@ -128,10 +131,10 @@ def _with_recipe(call: config.Train, model: Model, dataset: Dataset) -> config.T
     keys = model.architecture.recipe.copy()
     if model.has_weights:
         keys |= {name: getattr(model.metadata, name) for name in config.SCALING_KEYS}
-    if "imgsz" in dataset.keys.settings:  # half of one scaling and half of another would be neither
+    if "imgsz" in dataset.keys.settings.keys() | call.model_fields_set:  # half of each of two scalings is neither
         keys = {name: value for name, value in keys.items() if name not in config.SCALING_KEYS}
     keys |= dataset.keys.settings
-    if keys.get("imgsz") == "native" and model.architecture.recipe.get("imgsz") == "native":
+    if dataset.keys.settings.get("crop") == 0 and model.architecture.recipe.get("imgsz") == "native":
         keys["crop"] = model.architecture.recipe.get("crop")  # a recipe made for crops stays with them
     given = config.given(call)
     if "epochs" in given:

@@ -7,11 +7,12 @@ a dilated kernel are never trained. A whole frame then looks like nothing that i
 from torch import Tensor
 
 _MOST_A_SIDE = 4
+_FRAME_SIDE = 1024  # larger would be no more like a frame, and attention costs grow with the square
 
 
-def grids(batch: int) -> list[tuple[int, int]]:
-    """The rows and columns that a batch can be laid out in, largest last: the two largest that are near square."""
-    sides = range(1, _MOST_A_SIDE + 1)
+def grids(batch: int, crop: int) -> list[tuple[int, int]]:
+    """The two largest near-square grids, as rows and columns, that a batch fills."""
+    sides = range(1, max(min(_MOST_A_SIDE, _FRAME_SIDE // crop), 1) + 1)
     fitting = [(rows, columns) for rows in sides for columns in sides if batch % (rows * columns) == 0]
     return sorted((grid for grid in fitting if 0 <= grid[1] - grid[0] <= 1), key=sum)[-2:]
 

@@ -3,13 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
 
 from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.findings import Finding, LabelError
+from yolo_obb.errors import InputError
 from yolo_obb.geometry.rectangles import to_corners
 
 
@@ -45,6 +48,22 @@ class Reader(ABC):
     @abstractmethod
     def leftovers(self) -> Iterator[Finding]:
         """Labels that belong to no image."""
+
+    @cached_property
+    def siblings(self) -> list[Self]:
+        """The readers of the other splits that are there."""
+        readers = []
+        for split in self.dataset.splits:
+            if split != self.split:
+                with suppress(InputError):  # reported when that split is read
+                    readers.append(type(self)(self.dataset, split, self.dataset.images(split)))
+        return readers
+
+    def rivals(self) -> list[str]:
+        """The images of other splits that take their labels from the same files."""
+        own, files = set(self.images), set(self.files)
+        sharing = [reader for reader in self.siblings if not files.isdisjoint(reader.files)]
+        return sorted({image for reader in sharing for image in reader.images} - own)
 
     def border(self, height: int, width: int) -> int:
         """The pixels to cut from each side of an image. Labels are read as if they were already cut."""

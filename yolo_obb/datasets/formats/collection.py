@@ -1,8 +1,8 @@
 """Formats with one file for many images."""
 
-import json
 import operator
 import os
+import re
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from yolo_obb.datasets.description import SPLITS
 from yolo_obb.datasets.findings import Finding, LabelError
 from yolo_obb.datasets.formats.base import Label, Reader
 from yolo_obb.errors import InputError
-from yolo_obb.files import read_text
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import as_spelled, files_under, stem, suffix
 
@@ -47,10 +47,17 @@ class CollectionReader(Reader):
             near = [folder / name for folder in (images, *above, self.dataset.root) for name in ("", "annotations")]
             for folder in map(as_spelled, map(str, [self.given] if self.given else near)):
                 self.searched.append(folder)
-                if os.path.isdir(folder) and (found := files_under(folder, [self.suffix], recursive=False)):
+                found = files_under(folder, [self.suffix], recursive=False) if os.path.isdir(folder) else []
+                if found := [path for path in found if not self._is_another_splits(path, images)]:
                     files.append(self._choice(found, images))
                     break
         return list(dict.fromkeys(files))
+
+    def _is_another_splits(self, path: str, images: Path) -> bool:
+        """As `instances_train.json` is for `val`, unless `val` is a folder or list that is called train."""
+        named = {split for split in SPLITS if re.search(rf"(?<![a-z]){split}(id)?(?![a-z])", stem(path).lower())}
+        is_ours = self.split in named or any(split in part.lower() for split in named for part in images.parts[-2:])
+        return not is_ours and not named.isdisjoint(self.dataset.splits)
 
     def _choice(self, found: list[str], images: Path) -> str:
         for word in ("", f"instances_{images.stem}", images.stem, self.split):
@@ -77,17 +84,12 @@ class CollectionReader(Reader):
             raise LabelError(f"{entry.image}: {_explained(error)}") from None
 
     def leftovers(self) -> Iterator[Finding]:
-        if unmatched := self._matches[1]:  # they may belong to another split
-            splits = [split for split in self.dataset.splits if split != self.split and self.dataset.exists(split)]
-            others = _ImageFinder([path for split in splits for path in self.dataset.images(split)])
-            for file, entry, cause in unmatched:
-                if not others.find(entry.image):
-                    yield Finding("skipped", cause, f"{file} ({entry.image})")
+        return (Finding("skipped", cause, f"{file} ({entry.image})") for file, entry, cause in self._matches[1])
 
     @cached_property
     def _matches(self) -> tuple[list[list[tuple[str, Entry]]], list[tuple[str, Entry, str]]]:
         """Each image's entries with their files, and the entries that have no one image, with the reason."""
-        finder, unmatched = _ImageFinder(self.images), []
+        finder, unmatched = _ImageFinder([*self.images, *self.rivals()]), []
         matched: list[list[tuple[str, Entry]]] = [[] for _ in self.images]
         for file in self.files:
             try:
@@ -95,7 +97,10 @@ class CollectionReader(Reader):
             except MALFORMED as error:
                 raise InputError(f"{file}: is not {self.title}: {_explained(error)}") from error
             for entry in entries:
-                if len(found := finder.find(entry.image, os.path.dirname(file))) == 1:
+                found = finder.find(entry.image, os.path.dirname(file))
+                if found and min(found) >= len(self.images):  # it is another split's
+                    continue
+                if len(found) == 1:
                     matched[found[0]].append((file, entry))
                 else:
                     unmatched.append(
@@ -110,11 +115,11 @@ class _ImageFinder:
     def __init__(self, images: list[str]) -> None:
         self._images, self._by_stem = images, defaultdict(list)
         for index, image in enumerate(images):
-            self._by_stem[stem(image).casefold()].append(index)
+            self._by_stem[_key(stem(image))].append(index)
 
-    def find(self, name: str, beside: str = "") -> list[int]:
+    def find(self, name: str, beside: str) -> list[int]:
         name = name.replace("\\", "/")
-        bare = (stem(name) if suffix(name) in IMAGE_SUFFIXES else os.path.basename(name)).casefold()
+        bare = _key(stem(name) if suffix(name) in IMAGE_SUFFIXES else os.path.basename(name))
         # Label Studio puts a random prefix on an upload.
         found = self._by_stem.get(bare) or self._by_stem.get(bare[9:] if bare[8:9] == "-" else "", [])
         if len(found) < 2:
@@ -130,11 +135,8 @@ class _ImageFinder:
         return [index for index in found if fit(index) == best]
 
 
-def read_json(path: str) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+def _key(name: str) -> str:
+    return name.casefold().replace(" ", "_")  # upload forms rename spaces
 
 
 def _explained(error: Exception) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -35,28 +36,39 @@ class PerImageReader(Reader):
             self.paths.append(known.get(name) or known.get(bare) or known.get(bare.casefold(), ""))
         return sorted({path for known in self._by_folder.values() for path in known.values()})
 
+    def rivals(self) -> list[str]:
+        return super().rivals() if self.given else []  # the usual places follow each image's own folder
+
     def sources(self) -> Iterator[str | Finding]:
-        uses = Counter(self.paths)
+        uses = Counter(self._claims.values())
         for image, path in zip(self.images, self.paths, strict=True):
             is_shared = path and uses[path] > 1
             yield Finding("unreadable", "another image has the same label file", image) if is_shared else path
 
     def leftovers(self) -> Iterator[Finding]:
-        unused = [path for path in set(self.files).difference(self.paths) if stem(path).lower() not in _NOT_LABELS]
-        if unused:  # they may belong to images of another split, or to some that a list leaves out
-            dataset = self.dataset
-            others = [path for split in dataset.splits if dataset.exists(split) for path in dataset.images(split)]
-            others = others if self.given else []
-            others += [
-                path
-                for folder in self._by_folder
-                if os.path.isdir(folder)
-                for path in files_under(folder, IMAGE_SUFFIXES, False)
-            ]
-            stems = {stem(path).casefold() for path in set(others).difference(self.images)}
-            for path in sorted(unused):
-                if stem(path).casefold() not in stems:
-                    yield Finding("skipped", "label file with no image", path)
+        for folder, known in self._by_folder.items():
+            if not known:
+                yield Finding("kept", "no label file was found for any image in this folder", folder)
+        unused = [
+            path for path in set(self.files) - set(self._claims.values()) if stem(path).lower() not in _NOT_LABELS
+        ]
+        if unused:  # they may belong to images that a list leaves out
+            folders = [folder for folder in self._by_folder if os.path.isdir(folder)]
+            unlisted = {path for folder in folders for path in files_under(folder, IMAGE_SUFFIXES, False)} - set(
+                self.images
+            )
+            stems = {stem(path).casefold() for path in unlisted}
+            yield from (
+                Finding("skipped", "label file with no image", path)
+                for path in sorted(unused)
+                if stem(path).casefold() not in stems
+            )
+
+    @cached_property
+    def _claims(self) -> dict[str, str]:
+        """The label file of each image, also in other splits if they may share a folder of labels."""
+        readers = [self, *(self.siblings if self.given else ())]
+        return {image: path for reader in readers for image, path in zip(reader.images, reader.paths, strict=True)}
 
     def usual_folders(self, image_folder: str) -> list[str]:
         """Where the labels of the images in a folder may be, likeliest first."""

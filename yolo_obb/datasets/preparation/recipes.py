@@ -1,5 +1,6 @@
 """Builds the folder of a dataset YAML that has a `prepare` section, and converts any other dataset."""
 
+import os
 import shutil
 import tempfile
 from dataclasses import replace
@@ -11,9 +12,10 @@ import numpy as np
 from yolo_obb import console, files
 from yolo_obb.datasets import findings
 from yolo_obb.datasets.description import SPLITS, Dataset, read_dataset
-from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.fingerprints import fingerprints
+from yolo_obb.datasets.indexing import load_split, load_splits
 from yolo_obb.datasets.preparation.mivehicle import build_mivehicle
-from yolo_obb.datasets.preparation.writing import Layout, write_list, write_split
+from yolo_obb.datasets.preparation.writing import ORIGIN_FILE, Layout, write_list, write_split
 from yolo_obb.errors import InputError
 from yolo_obb.geometry.tiles import overlap_for
 
@@ -25,7 +27,22 @@ def ready_dataset(name: Path | None) -> Dataset:
     dataset = read_dataset(name)
     if dataset.keys.prepare and not dataset.root.exists():
         build(dataset)
+    elif dataset.keys.prepare and (change := _change_since_prepared(dataset)):
+        raise InputError(f"{change} after {dataset.root} was prepared. Remove that folder to have it prepared again.")
     return dataset
+
+
+def _change_since_prepared(dataset: Dataset) -> str | None:
+    """A download that has been deleted is no change."""
+    for path in [path for depth in ("*", "*/*") for path in dataset.root.glob(f"{depth}/{ORIGIN_FILE}")]:
+        origin = files.read_json(path)
+        if origin["tile"] and origin["tile"] != dataset.keys.settings.get("tile"):
+            return f"{dataset.file}: `tile` was changed"
+        present = [file for file in origin["labels"] if os.path.isfile(file)]
+        for file, digest in zip(present, fingerprints(present), strict=True):
+            if digest != origin["labels"][file]:
+                return f"{file} was edited"
+    return None
 
 
 def build(dataset: Dataset, download: Path | None = None, seed: int = 0) -> dict[str, Any]:
@@ -53,7 +70,7 @@ def build(dataset: Dataset, download: Path | None = None, seed: int = 0) -> dict
 
 def convert(dataset: Dataset, folder: files.ResultFolder, layout: Layout) -> dict[str, Any]:
     """A copy in another format, or as tiles, with its own YAML."""
-    splits = {name: load_split(dataset, name, needs_labels=name != "test") for name in dataset.splits}
+    splits = load_splits(dataset)
     if any(Path(path).is_relative_to(folder.wanted.absolute()) for split in splits.values() for path in split.images):
         raise InputError(f"{folder.wanted}: holds the dataset itself. Choose another name=.")
     summary = {}

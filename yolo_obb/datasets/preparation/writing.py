@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_obb import config, console, files
-from yolo_obb.datasets.fingerprints import SOURCES_FILE, with_sources
+from yolo_obb.datasets.fingerprints import SOURCES_FILE, fingerprints, with_sources
 from yolo_obb.datasets.formats import coco, dota, yolo
 from yolo_obb.datasets.split import Split
 from yolo_obb.geometry.tiles import tile_name, tile_windows, visible_shares
@@ -18,6 +18,7 @@ from yolo_obb.media.images import write_image
 from yolo_obb.media.listing import output_names
 from yolo_obb.structures import Boxes
 
+ORIGIN_FILE = ".origin.json"  # what a split was prepared from, to tell when it is out of date
 _WHOLE_ENOUGH = 0.7  # of an object's area in a tile; less makes it difficult, as in DOTA's own kit
 _WORKERS = 4  # each holds one decoded scene
 
@@ -53,8 +54,11 @@ def write_split(split: Split, folder: Path, layout: Layout, chosen: Sequence[int
             pool.shutdown(cancel_futures=True)
     _write_labels(written, split.names, folder, layout.format)
     sources = "\n".join(sorted(with_sources([split.images[index] for index in chosen])))
-    for parent in {(folder / "images" / image.name).parent for image in written[:1]}:
-        (parent / SOURCES_FILE).write_text(sources)
+    if written:
+        (folder / "images" / written[0].name).with_name(SOURCES_FILE).write_text(sources)
+    label_files = sorted({split.label_files[index] for index in chosen} - {""})
+    origin = {"tile": layout.tile, "labels": dict(zip(label_files, fingerprints(label_files), strict=True))}
+    files.write_json(folder / ORIGIN_FILE, origin)
     return len(written)
 
 
