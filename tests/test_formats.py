@@ -208,6 +208,8 @@ def test_images_with_one_name_in_two_splits_never_share_labels():
     train, val = (load(split, format="coco", labels="both.json", **keys) for split in keys)
     assert (len(train.boxes), len(val.boxes), train.findings, val.findings) == (0, 1, [], [])
 
+    write_file("mirror/val/a.txt", f"{TEXT} bus 0")
+    assert_is_the_box(load(format="dota", labels="mirror", **keys))
     write_file("flat/a.txt", f"{TEXT} bus 0")
     with pytest.raises(InputError, match="another image has the same label file"):
         load(format="dota", labels="flat", **keys)

@@ -31,8 +31,8 @@ def load_split(dataset: Dataset, split: str, needs_labels: bool = True) -> Split
         advice = " For DOTA's test server, use predict save_dota=True." if dataset.keys.format == "dota" else ""
         advice = advice if split == "test" else " Set `format`, or `labels`, in the YAML."
         raise InputError(
-            f"{dataset.file}: {split}: found no {dataset.keys.format} labels in {reader.searched[0]}, "
-            f"or beside the images.{advice}"
+            f"{dataset.file}: {split}: found no {dataset.keys.format} labels in {reader.given or reader.searched[0]}"
+            f"{'' if reader.given else ', or beside the images'}.{advice}"
         )
     return Split.from_bytes(Cache(_state(reader)).get("index", lambda: _Indexer(reader).read().to_bytes()))
 

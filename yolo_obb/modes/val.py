@@ -3,6 +3,7 @@ from typing import Any
 
 from yolo_obb import config, console, files
 from yolo_obb.datasets import findings
+from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.fingerprints import fingerprints, sources_of
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
@@ -21,12 +22,10 @@ def command(settings: config.Val) -> dict[str, Any]:
         if settings.model:
             raise InputError("give model= or predictions=, not both")
         return validate(None, settings, writes=True).summary()
-    if settings.model is None:
-        settings = settings.model_copy(
-            update={"model": best_weights(newest_run(*filter(None, [settings.project, RUNS])))}
-        )
-        console.say(f"Scoring the newest training run: {settings.model}")
-    return validate(open_model(settings.model), settings, writes=True).summary()
+    weights = settings.model or best_weights(newest_run(*filter(None, [settings.project, RUNS])))
+    if not settings.model:
+        console.say(f"Scoring the newest training run: {weights}")
+    return validate(open_model(weights), settings, writes=True).summary()
 
 
 def validate(model: Model | None, settings: config.Val, writes: bool) -> Metrics:
@@ -38,21 +37,19 @@ def validate(model: Model | None, settings: config.Val, writes: bool) -> Metrics
     console.say(f"{len(split):,} images of `{settings.split}` in {dataset.file}")
     findings.report(split.findings)
     settings = settings.model_copy(update={"ap": settings.ap or dataset.keys.ap, "data": dataset.file})
-    if (
-        model
-        and settings.tile is None
-        and dataset.keys.settings.get("tile")
-        and (settings.imgsz or not model.metadata.tile)
-    ):
-        tiling = {
-            name: dataset.keys.settings.get(name)
-            for name in ("tile", "tile_overlap")
-            if getattr(settings, name) is None
-        }
-        settings = settings.model_copy(update=tiling)
-        console.say(f"Scoring in tiles of {settings.tile}, as {dataset.file.name} says")
+    settings = _in_the_datasets_tiles(settings, dataset, model) if model else settings
     folder = files.ResultFolder(config.result_folder(settings, "val"), settings.exist_ok) if writes else None
     return score_split(model, split, settings, folder)
+
+
+def _in_the_datasets_tiles(settings: config.Val, dataset: Dataset, model: Model) -> config.Val:
+    """Whole scenes would be shrunk to nothing for a model that does not remember tiles of its own."""
+    suggested, has_own_tiles = dataset.keys.settings, model.metadata.tile and not settings.imgsz
+    if settings.tile is not None or has_own_tiles or not suggested.get("tile"):
+        return settings
+    console.say(f"Scoring in tiles of {suggested['tile']}, as {dataset.file.name} says")
+    overlap = suggested.get("tile_overlap") if settings.tile_overlap is None else settings.tile_overlap
+    return settings.model_copy(update={"tile": suggested["tile"], "tile_overlap": overlap})
 
 
 def score_split(model: Model | None, split: Split, settings: config.Val, folder: files.ResultFolder | None) -> Metrics:

@@ -15,7 +15,7 @@ from yolo_obb.datasets.fingerprints import shared_images, with_sources
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.errors import InputError
-from yolo_obb.loader import Model, describe, open_model
+from yolo_obb.loader import describe, open_model
 from yolo_obb.metadata import Metadata
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.registry import load_plugins
@@ -25,12 +25,11 @@ from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.loop import Loop
 from yolo_obb.training.memory import reusing_memory
 from yolo_obb.training.optimiser import Learner
+from yolo_obb.training.settings import new_settings, resumed_settings
 from yolo_obb.training.starting import start_weights
 from yolo_obb.training.state import STATE_FILE, load_state
 
 _MOST_WORKERS = 8
-# The rest would change what the saved optimiser and schedule mean.
-_RESUME_KEYS = {"epochs", "time", "patience", "device", "workers", "cache", "amp", "val", "plots", "data", "plugins"}
 
 
 class Run:
@@ -79,7 +78,7 @@ def train_new(call: config.Train) -> tuple[Run, Path]:
     if model.is_exported:
         raise InputError(f"{model.path}: an exported file cannot be trained. Use the weights that it came from.")
     dataset = ready_dataset(call.data)
-    run = Run(_with_recipe(call, model, dataset), dataset)
+    run = Run(new_settings(call, model, dataset), dataset)
     torch.manual_seed(run.settings.seed)
     network = Network(model.architecture.model_copy(update={"nc": len(run.dataset.names)}), model.path)
     seen = with_sources(run.train.images) | start_weights(network, model, run.settings)
@@ -101,13 +100,7 @@ def train_on(call: config.Train, folder: Path) -> Run:
     """Resume the run in `folder`."""
     load_plugins(call.plugins)
     state = load_state(folder)
-    # Plugins run code, so they come from the caller and never from a file.
-    saved = config.Train.parse(state["settings"] | {"plugins": []}, folder / STATE_FILE)
-    changes = {name: value for name, value in config.given(call).items() if name in _RESUME_KEYS}
-    for name, value in config.given(call).items():
-        if name not in _RESUME_KEYS | config.CALLERS_KEYS and value != getattr(saved, name):
-            raise InputError(f"{name}={value}: a resumed run keeps its {name}={getattr(saved, name)}")
-    settings = saved.model_copy(update=({"time": None} if "epochs" in changes else {}) | changes)
+    settings = resumed_settings(call, state["settings"], folder / STATE_FILE)
     run = Run(settings, ready_dataset(settings.data))
     metadata = Metadata.from_json(state["metadata"], folder / STATE_FILE)
     asked = open_model(call.model) if call.model else None
@@ -124,27 +117,3 @@ def train_on(call: config.Train, folder: Path) -> Run:
     console.say(f"Resuming after epoch {len(loop.history)}")
     run.complete(loop, folder)
     return run
-
-
-def _with_recipe(call: config.Train, model: Model, dataset: Dataset) -> config.Train:
-    """The model's recipe, then what its weights remember, then the dataset's settings, then the caller's keys."""
-    keys = model.architecture.recipe.copy()
-    if model.has_weights:
-        keys |= {name: getattr(model.metadata, name) for name in config.SCALING_KEYS}
-    if "imgsz" in dataset.keys.settings.keys() | call.model_fields_set:  # half of each of two scalings is neither
-        keys = {name: value for name, value in keys.items() if name not in config.SCALING_KEYS}
-    keys |= dataset.keys.settings
-    if dataset.keys.settings.get("crop") == 0 and model.architecture.recipe.get("imgsz") == "native":
-        keys["crop"] = model.architecture.recipe.get("crop")  # a recipe made for crops stays with them
-    given = config.given(call)
-    if "epochs" in given:
-        keys.pop("time", None)
-    if given.get("crop") is not None:
-        keys["imgsz"] = "native"
-    settings = config.Train.parse(keys | given)
-    if settings.imgsz == "native":
-        return settings
-    for name in given.keys() & {"crop", "zoom"}:
-        if given[name] != config.Train.model_fields[name].default:
-            raise InputError(f"{name}={given[name]} needs imgsz=native; imgsz={settings.imgsz} resizes whole images")
-    return settings.model_copy(update={"crop": None, "zoom": 1.0})

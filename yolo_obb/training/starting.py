@@ -12,15 +12,16 @@ from yolo_obb.training.transfer import transfer
 
 def start_weights(network: Network, model: Model, settings: config.Train) -> set[str]:
     """Follow `pretrained=`. Returns the fingerprints of the images that the donor was trained on."""
-    backbones = [row.load_pretrained for row in network.rows if hasattr(row, "load_pretrained")]
+    backbones = [load for row in network.rows if (load := getattr(row, "load_pretrained", None))]
     file = settings.pretrained if isinstance(settings.pretrained, Path) else None
-    if file and not file.is_file():
-        raise InputError(f"pretrained={file}: no such file")
     if not settings.pretrained:
         return set()
-    if (backbones and not _is_detector(file)) if file else not model.has_weights:
+    if file and not file.is_file():
+        raise InputError(f"pretrained={file}: no such file")
+    is_for_backbones = bool(backbones) and not _is_detector(file) if file else not model.has_weights
+    if is_for_backbones:
         for load in backbones:
-            load(file)  # type: ignore[operator]
+            load(file)
         return set()
     donor = open_model(file) if file else model
     if not donor.has_weights:
@@ -34,9 +35,8 @@ def start_weights(network: Network, model: Model, settings: config.Train) -> set
     return set(donor.metadata.trained_on.split()) if donor.path.suffix == ".safetensors" else set()
 
 
-def _is_detector(file: Path | None) -> bool:
+def _is_detector(file: Path) -> bool:
     """As opposed to a classifier's bare tensors."""
-    assert file
     if file.suffix == ".safetensors":
         return checkpoint.is_ours(file)
     if file.suffix != ".pt" or not zipfile.is_zipfile(file):

@@ -66,7 +66,8 @@ def _aligned(
             continue
         modules = [row.module for row in rows[start:end]], [row.module for row in donor_rows[donor_start:donor_end]]
         yield from ((start + i, donor_start + j) for i, j in common(*modules))
-    yield len(rows) - 1, len(donor_rows) - 1  # the heads
+    if donor_rows[-1].module == "Detect":  # Ultralytics' upright head has the box branch of its oriented ones
+        yield len(rows) - 1, len(donor_rows) - 1
     named = {(row.name, row.module): number for number, row in enumerate(donor_rows) if row.name}
     yield from (
         (number, named[row.name, row.module]) for number, row in enumerate(rows) if (row.name, row.module) in named

@@ -49,20 +49,14 @@ class PerImageReader(Reader):
         for folder, known in self._by_folder.items():
             if not known:
                 yield Finding("kept", "no label file was found for any image in this folder", folder)
-        unused = [
-            path for path in set(self.files) - set(self._claims.values()) if stem(path).lower() not in _NOT_LABELS
-        ]
-        if unused:  # they may belong to images that a list leaves out
-            folders = [folder for folder in self._by_folder if os.path.isdir(folder)]
-            unlisted = {path for folder in folders for path in files_under(folder, IMAGE_SUFFIXES, False)} - set(
-                self.images
-            )
-            stems = {stem(path).casefold() for path in unlisted}
-            yield from (
-                Finding("skipped", "label file with no image", path)
-                for path in sorted(unused)
-                if stem(path).casefold() not in stems
-            )
+        unused = set(self.files) - set(self._claims.values())
+        # A label file may belong to an image that a list leaves out.
+        folders = filter(os.path.isdir, self._by_folder) if unused else []
+        present = {path for folder in folders for path in files_under(folder, IMAGE_SUFFIXES, recursive=False)}
+        explained = _NOT_LABELS | {stem(path).casefold() for path in present.difference(self.images)}
+        for path in sorted(unused):
+            if stem(path).casefold() not in explained:
+                yield Finding("skipped", "label file with no image", path)
 
     @cached_property
     def _claims(self) -> dict[str, str]:
@@ -78,10 +72,11 @@ class PerImageReader(Reader):
         return [*siblings, image_folder]
 
     def _labels_by_stem(self, image_folder: str, top: str) -> dict[str, str]:
-        mirrored = (
-            [os.path.normpath(self.given / os.path.relpath(image_folder, top)), str(self.given)] if self.given else []
-        )
-        for folder in map(as_spelled, mirrored or self.usual_folders(image_folder)):
+        folders = self.usual_folders(image_folder)
+        if self.given:  # it may mirror the images' subfolders, with or without the split's own
+            below = [os.path.relpath(image_folder, start) for start in (os.path.dirname(top), top)]
+            folders = [os.path.normpath(self.given / name) for name in (*below, ".")]
+        for folder in map(as_spelled, folders):
             self.searched.append(folder)
             if os.path.isdir(folder) and (found := files_under(folder, [self.suffix], recursive=False)):
                 start, end = len(os.path.join(folder, "")), -len(self.suffix)
