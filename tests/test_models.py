@@ -105,6 +105,7 @@ def test_folding_and_onnx_keep_the_results(name):
     assert {node.domain for node in onnx.load_from_string(graph).graph.node} == {""}
     expected = PyTorchBackend(network, torch.device("cpu"))(images.numpy(), -1)
     found = OnnxBackend(graph)(images.numpy(), -1)
+    assert OnnxBackend(graph)(images.numpy(), 1).scores.shape == (0, 3)
     assert np.abs(found.scores - expected.scores).max() < 1e-3
     assert (np.abs(found.corners - expected.corners) < 0.1).mean() > 0.99
 

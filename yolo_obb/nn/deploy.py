@@ -41,7 +41,9 @@ class Decode(nn.Module):
     def forward(self, conf: Tensor, *levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         images, corners, scores = [], [], []
         for level, (dense_scores, features) in enumerate(zip(levels[::2], levels[1::2], strict=True)):
-            chosen = dense_scores.flatten(3).amax(3).flatten().gt(conf).nonzero()[:, 0]
+            best = dense_scores.flatten(3).amax(3).flatten().float()
+            # The first cell always goes, and is filtered below: runtimes mishandle a head's reshapes of nothing.
+            chosen = torch.cat([best[:1] + 2, best[1:]]).gt(conf).nonzero()[:, 0]
             rows, columns = features.shape[1:3]
             cells = torch.stack([chosen % columns, chosen // columns % rows], 1).float()
             decoded = self.head.decode(level, features.flatten(0, 2)[chosen].float(), cells)
