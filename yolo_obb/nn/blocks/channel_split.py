@@ -10,9 +10,12 @@ from yolo_obb.nn.registry import register
 
 def shuffled(first: Tensor, second: Tensor, groups: int) -> Tensor:
     """Join two maps, view the channels as `groups` rows, and read them by columns."""
-    joined = torch.cat([first, second], 1).permute(0, 2, 3, 1)
-    batch, rows, columns, _ = joined.shape
-    return joined.reshape(batch, rows, columns, groups, -1).transpose(3, 4).flatten(3).permute(0, 3, 1, 2)
+    joined = torch.cat([first, second], 1)
+    batch, _, rows, columns = joined.shape
+    if torch.onnx.is_in_onnx_export():  # the form that runtimes know; the other keeps PyTorch's channels last
+        return joined.reshape(batch, groups, -1, rows, columns).transpose(1, 2).reshape(batch, -1, rows, columns)
+    by_cell = joined.permute(0, 2, 3, 1).reshape(batch, rows, columns, groups, -1)
+    return by_cell.transpose(3, 4).flatten(3).permute(0, 3, 1, 2)
 
 
 def _half(channels: int, groups: int) -> int:
