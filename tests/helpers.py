@@ -73,7 +73,7 @@ def write_video(path, images, rate=Fraction(30000, 1001), ticks=None, rotation=0
     """Written without the product's writer. `ticks` are the frames' times, in frame periods."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "12"})
-        stream.height, stream.width = images[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
         if rotation:
             stream.set_display_rotation(rotation)
         for tick, image in zip(ticks or range(len(images)), images, strict=True):

@@ -71,6 +71,7 @@ def test_parameter_counts(name, nc, parameters):
 @pytest.mark.parametrize("name", [*BUNDLED, OPTIONS])
 def test_every_parameter_gets_a_gradient(name):
     network = build(name)
+    calibrate(network, noise(2, 64, 64))  # also lifts the zeros that timm starts a residual branch with
     labels = boxes(*[(90, 50, length, length / 2, 30) for length in (20, 45, 90, 150)], classes=1)
     labels = Boxes.join([labels, boxes((100, 60, 600, 500, 10))])
     sum(network.head.loss(network.maps(noise(2, 96, 256)), to_targets([labels, labels])).values()).backward()

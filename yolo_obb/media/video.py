@@ -34,7 +34,7 @@ def read_video(path: str, stride: int = 1) -> Iterator[tuple[int, Timing, Array]
             if not container.streams.video:
                 raise InputError(f"{path}: holds no video")
             stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             rate = stream.guessed_rate or stream.average_rate or Fraction(_USUAL_RATE)
             tick = stream.time_base or 1 / rate
             usual = max(round(1 / rate / tick), 1)
@@ -90,9 +90,8 @@ class VideoWriter:
         # No B-frames: they make a file's length wrong when its frames are unevenly spaced.
         options = {"preset": "ultrafast", "crf": "21", "bf": "0"}
         self._stream: Any = self._container.add_stream("libx264", 1 / (timing.duration * timing.tick), options)
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.height, self._stream.width = height + height % 2, width + width % 2
         codec = self._stream.codec_context
+        codec.pix_fmt, codec.height, codec.width = "yuv420p", height + height % 2, width + width % 2
         self._stream.time_base = codec.time_base = timing.tick
         # OpenCV converts with BT.601; untagged, a player would take an HD file for BT.709.
         codec.colorspace, codec.color_range = _BT601, _LIMITED_RANGE
