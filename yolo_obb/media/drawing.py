@@ -88,6 +88,8 @@ def sheet(panels: Sequence[tuple[Array, Boxes]], names: Sequence[str], scores: b
 
 def feature_sheet(image: Array, planes: Array, side: int = 640) -> Array:
     """The image under a heat map of (channels, rows, columns) activations, beside the 16 most varied channels."""
+    # A trained network has a few cells far above the rest, which would leave all others one colour.
+    planes = planes.clip(*np.percentile(planes, (1, 99), axis=(1, 2), keepdims=True))
     factor = side / max(image.shape[:2])
     height, width = (max(round(length * factor / 4), 1) for length in image.shape[:2])
 
