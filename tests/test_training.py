@@ -174,8 +174,8 @@ def test_pretrained_finds_the_layers_behind_an_inserted_row(command, brief, weig
     )
 
 
-def test_loader_processes_change_nothing(command, brief):
-    command("train", epochs=1, workers=1, cache=False, name="other", **brief)
+def test_loader_threads_change_nothing(command, brief):
+    command("train", epochs=1, workers=3, cache=False, name="other", **brief)
     command("train", epochs=1, **brief)
     other = read_tensors(Path("runs/train/other/weights/last.safetensors"))
     torch.testing.assert_close(read_tensors(LAST), other, atol=0, rtol=0)

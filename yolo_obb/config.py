@@ -200,7 +200,7 @@ class Train(Output, Device, Model):
         (1, 1), "redraw the input size every 10 steps: within this share of it either way, or from smallest,largest"
     )
     seed: int = key(0, "fixes the starting weights and the augmentation", ge=0, lt=2**63)
-    workers: int | None = key(None, "loader processes; by default none on a CPU, up to 8 for a GPU", ge=0)
+    workers: int | None = key(None, "loader threads; by default none on a CPU, up to 8 for a GPU", ge=0)
     cache: Annotated[bool | None, BeforeValidator(lambda value: value == "ram" or value)] = key(
         None, "hold decoded images in memory; by default when they fit"
     )

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from yolo_obb import config
 from yolo_obb.errors import InputError
@@ -37,7 +36,7 @@ class Batch(NamedTuple):
     grid: tuple[int, int]  # the rows and columns to stitch its images in
 
 
-class Batches(Dataset[Batch]):
+class Batches:
     """An epoch takes each image once. With crops, it takes one for each object, and at least one an image."""
 
     def __init__(self, images: TrainingImages, settings: config.Train, metadata: Metadata) -> None:

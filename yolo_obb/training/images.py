@@ -1,6 +1,5 @@
 """The training images at the scale at which the network sees them."""
 
-import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -28,10 +27,8 @@ class TrainingImages:
     def __len__(self) -> int:
         return len(self.split)
 
-    def hold_in_memory(self, wanted: bool | None, workers: int) -> None:
-        # Forked workers share the memory; started afresh, each gets a copy.
-        copies = 1 if multiprocessing.get_all_start_methods()[0] == "fork" else 1 + workers
-        fits = 3 * int(self.sizes.prod(1).sum()) * copies < psutil.virtual_memory().available / 3
+    def hold_in_memory(self, wanted: bool | None) -> None:
+        fits = 3 * int(self.sizes.prod(1).sum()) < psutil.virtual_memory().available / 3
         if fits if wanted is None else wanted:
             with ThreadPoolExecutor() as pool:
                 self._held = list(pool.map(self.image, range(len(self))))

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
 
 from yolo_obb import config, console
 from yolo_obb.backends.pytorch import PyTorchBackend
@@ -16,6 +17,7 @@ from yolo_obb.checkpoint import save_weights
 from yolo_obb.datasets.split import Split
 from yolo_obb.errors import InputError
 from yolo_obb.evaluation.scoring import detect, score
+from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.media.drawing import sheet
 from yolo_obb.media.images import write_image
@@ -90,8 +92,14 @@ class Loop:
 
     def _epoch_batches(self) -> Iterator[Batch]:
         places = [Place(len(self.history), step, self.schedule.is_closing) for step in range(len(self.batches))]
-        is_gpu = self.learner.device.type == "cuda"
-        return iter(DataLoader(self.batches, None, sampler=places, num_workers=self.workers, pin_memory=is_gpu))
+        if not self.workers:
+            yield from map(self.batches.__getitem__, places)
+            return
+        # Threads, since a process that has run the inference runtimes on several cores can crash when it forks.
+        with ThreadPoolExecutor(self.workers) as pool:
+            jobs = ahead((pool.submit(self.batches.__getitem__, place) for place in places), self.workers)
+            with closing(jobs):
+                yield from (job.result() for job in jobs)
 
     def _divergence(self, subject: str, batch: Batch) -> str:
         if self.schedule.steps == 0:

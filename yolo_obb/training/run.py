@@ -53,7 +53,7 @@ class Run:
         batches = Batches(self.images, settings, metadata)
         # On a CPU the convolutions need every core, and loading is a few percent of a step.
         workers = min(os.cpu_count() or 1, _MOST_WORKERS) * is_gpu if settings.workers is None else settings.workers
-        self.images.hold_in_memory(settings.cache, workers)
+        self.images.hold_in_memory(settings.cache)
         learner = Learner(network, settings, self.device)
         precision, (height, width) = str(learner.half or torch.float32).removeprefix("torch."), batches.size
         console.say(
