@@ -8,24 +8,21 @@ python scripts/bench.py index IMAGE               against Ultralytics' dataset s
 import argparse
 import os
 import shutil
-import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
+from racing import Contenders, race
 from torch import Tensor
 
-import yolo_obb.upstream  # noqa: F401 (imports Ultralytics offline, and keeps our thread settings)
 from yolo_obb import config, files
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.geometry.overlap import nms
 from yolo_obb.geometry.rectangles import to_corners
-from yolo_obb.inference.backend import Candidates
+from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.loader import open_model
 from yolo_obb.media.sources import Sources
@@ -33,24 +30,8 @@ from yolo_obb.nn.deploy import Decode, folded
 from yolo_obb.nn.graph import Network
 from yolo_obb.structures import Array, Boxes
 
-Contenders = dict[str, Callable[[], object]]
 
-
-def race(contenders: Contenders, rounds: int, per: int = 1, before_each: Callable[[], object] = lambda: None) -> None:
-    """Print each one's median time, and how many times as fast as the first it is."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):  # the first round warms up
-        for name, run in contenders.items():
-            before_each()
-            start = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - start)
-    medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
-    for name, seconds in medians.items():
-        print(f"  {name:44}{1000 * seconds / per:10.2f} ms{next(iter(medians.values())) / seconds:8.2f}x")
-
-
-class EagerDenseBackend:
+class EagerDenseBackend(Backend):
     """Folded, float32, in `inference_mode`, with the whole head run on every cell, as its paper has it."""
 
     description = "eager PyTorch float32, dense head"

@@ -58,7 +58,7 @@ def main() -> None:
         config.Val(),
     )
     for title in ("whole frame", "crop-sized windows"):
-        pipeline = Pipeline(PyTorchBackend(model.network, torch.device("cpu")), model.metadata, settings)
+        pipeline = Pipeline(PyTorchBackend(model.network, torch.device("cpu")), model.metadata, settings, True)
         print(f"{title}: {score(split, detect(pipeline, split), settings)}")
         pool_over_windows(model.network, arguments.crop)
 

@@ -12,7 +12,7 @@ from yolo_obb.loader import open_model, use_plugins
 if TYPE_CHECKING:
     from yolo_obb.evaluation.metrics import Metrics
 
-_ASKS_FOR_FILES = ("save", "save_txt", "save_crop", "save_dota", "visualize", "plots", "project", "name")
+_ASKS_FOR_FILES = ("save", "save_txt", "save_crop", "save_dota", "visualize", "plots", "gates", "project", "name")
 
 
 class YOLO:
@@ -52,6 +52,14 @@ class YOLO:
         return results if stream else list(results)
 
     __call__ = predict
+
+    def track(self, source: Any = None, stream: bool = False, **keys: Any) -> list[Result] | Iterator[Result]:
+        """As `predict`, with `obb.id`. Tables and the report are written at the end, if any key asks for files."""
+        from yolo_obb.modes.track import Tracking
+
+        settings = self._settings(config.Track, {"source": source, "save": False} | keys)
+        results = Tracking(self._model, settings, _asks_for_files(keys)).results()
+        return results if stream else list(results)
 
     def export(self, **keys: Any) -> str:
         """Returns the path of the file."""

@@ -1,5 +1,6 @@
 """Each mode's keys, with their types, defaults and help. Imports nothing heavy, so that `--help` is instant."""
 
+import datetime
 import os
 import re
 from collections.abc import Mapping
@@ -50,6 +51,16 @@ def _tile(side: int) -> int:
     return side
 
 
+def _time_of_day(value: Any) -> Any:
+    if isinstance(value, datetime.datetime):
+        return value.time()
+    if value is None or isinstance(value, datetime.time):
+        return value
+    if match := re.fullmatch(r"(?:\d{4}-\d\d-\d\d[T ])?(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?)", str(value)):
+        return match[1].zfill(2) + match[2]
+    raise ValueError("give hours and minutes on the 24-hour clock, as in 08:15 or 17:40:30")
+
+
 def _spelled_as(*choices: str) -> BeforeValidator:
     by_folded = {choice.casefold(): choice for choice in choices}
     return BeforeValidator(lambda value: by_folded.get(str(value).casefold(), value))
@@ -61,6 +72,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Gain = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Zoom = Annotated[float, Field(ge=0.01, le=16)]
+ZoomOrAuto = Annotated[Zoom | Literal["auto"], Field(union_mode="left_to_right")]
 Tile = Annotated[int, AfterValidator(_tile)]
 WrittenFormat = Literal["yolo", "dota", "coco"]
 ApForm = Literal["all-points", "11-point"]
@@ -130,7 +142,9 @@ class Device(Schema):
 
 class Inference(Device, Model):
     imgsz: ImageSize | None = key(None, "long side, or height,width, or native; by default the model's own")
-    zoom: Zoom | None = key(None, "with imgsz=native, rescale the source by this; by default the model's own")
+    zoom: ZoomOrAuto | None = key(
+        None, "rescale the source by this, or find the scale (auto); by default the model's own"
+    )
     tile: Tile | None = key(None, "cut the source into tiles of this side; 0 never does; by default the model's own")
     tile_overlap: int | None = key(None, "source pixels that neighbouring tiles share", ge=0)
     conf: Share = key(0.25, "lowest score to keep")
@@ -138,27 +152,49 @@ class Inference(Device, Model):
     agnostic_nms: bool = key(False, "let boxes of different classes suppress each other")
     max_det: Count = key(10_000, "most detections in one image")
     classes: Annotated[list[str] | None, BeforeValidator(_items)] = key(None, "keep only these, by name or number")
-    batch: Count = key(1, "images or tiles that go through the network together")
+    batch: Count | None = key(None, "images or tiles that go through the network together; 1, or on a GPU 8")
     runtime: Runtime = key("auto", "auto, pytorch, onnx or openvino")
     half: bool | None = key(None, "16-bit arithmetic; by default on where the runtime and hardware gain by it")
 
 
-class Predict(Output, Inference):
-    """Find objects in images and video."""
-
-    source: Any = key(None, "an image, video, folder or glob")
+class Annotate(Output, Inference):
+    source: Any = key(None, "an image, video, GeoTIFF, folder, glob, camera's number or stream's address")
     vid_stride: Count = key(1, "use every Nth frame of a video")
     save: bool = key(True, "write annotated images and video")
     save_txt: bool = key(False, "write YOLO-OBB labels")
     save_conf: bool = key(False, "add the score to those labels")
     save_crop: bool = key(False, "write each object, turned level, as an image")
+    show: bool = key(False, "show the annotated frames in a window")
+    show_labels: bool = key(True, "draw each box's caption")
+    line_width: Count | None = key(None, "outline width in pixels; by default it follows the image size")
+
+
+class Predict(Annotate):
+    """Find objects in images and video."""
+
     save_dota: bool = key(False, "write the files for DOTA's test server; conf then defaults to 0.01")
     visualize: Annotated[bool | list[str], BeforeValidator(_rows)] = key(
         False, "draw the feature maps of these rows, by name or number; True takes those that the head reads"
     )
-    show: bool = key(False, "show the annotated frames in a window")
-    show_labels: bool = key(True, "draw each box's class and score")
-    line_width: Count | None = key(None, "outline width in pixels; by default it follows the image size")
+
+
+class Track(Annotate):
+    """Follow vehicles through video, for trajectories, speeds, counts and a report."""
+
+    conf: Share = key(0.15, "lowest score that may carry a track on")
+    track_conf: Share = key(0.4, "lowest score that may start one")
+    agnostic_nms: bool = key(True, "let boxes of different classes suppress each other")
+    detections: File | None = key(None, "take the boxes from this detections.csv, instead of running a model")
+    gates: File | dict[str, Any] | None = key(None, "a YAML file of `name: [x1, y1, x2, y2]`, in the first frame")
+    gsd: Annotated[Annotated[float, Field(gt=0, le=10)] | Literal["auto"], Field(union_mode="left_to_right")] | None = (
+        key(None, "metres a pixel in the first frame; auto estimates it from the lengths of cars")
+    )
+    length_classes: File | dict[str, Any] | None = key(None, "a YAML file of `name: longest length in metres`")
+    interval: float = key(15.0, "minutes in each row of the counts", ge=1 / 60, le=1440)
+    start: Annotated[datetime.time | None, BeforeValidator(_time_of_day)] = key(None, "the first frame's time of day")
+    join: bool = key(False, "take the videos, in the order of their names, as one flight")
+    fps: float | None = key(None, "track through stills, taken at this rate", ge=0.1, le=1000)
+    stabilize: bool = key(True, "follow the camera's motion; False takes it to be fixed")
 
 
 class Val(Output, Inference):
@@ -188,7 +224,7 @@ class Train(Output, Device, Model):
     patience: int = key(0, "stop after this many epochs with no better score; 0 never stops", ge=0)
     batch: Count = key(16, "images or crops a step")
     imgsz: ImageSize = key(640, "long side, or height,width, or native to train on crops without resampling")
-    zoom: Zoom = key(1.0, "with imgsz=native, rescale the images by this")
+    zoom: ZoomOrAuto = key(1.0, "with imgsz=native, rescale the images by this; auto does if labels are tiny or huge")
     crop: int | None = key(
         None, "with imgsz=native, the side of a crop; 0 takes whole images; by default it follows the labels", ge=0
     )
@@ -196,6 +232,7 @@ class Train(Output, Device, Model):
     tile_overlap: int | None = key(None, "source pixels that neighbouring tiles share", ge=0)
     stitch: bool = key(True, "run crops through the network side by side, so that it learns to see whole frames")
     background: Share = key(0.3, "share of crops taken anywhere, not near an object")
+    mining: Share = key(0.0, "share of those that go where the network last raised a false alarm")
     multi_scale: Annotated[tuple[Zoom, Zoom], BeforeValidator(_share_range)] = key(
         (1, 1), "redraw the input size every 10 steps: within this share of it either way, or from smallest,largest"
     )
@@ -208,7 +245,9 @@ class Train(Output, Device, Model):
     val: bool = key(True, "score the val split as training goes; False scores it only at the end")
     plots: bool = key(True, "draw curves, a confusion matrix and sample batches")
 
-    optimizer: Annotated[Literal["SGD", "AdamW"], _spelled_as("SGD", "AdamW")] = key("SGD", "SGD or AdamW")
+    optimizer: Annotated[Literal["SGD", "AdamW", "Muon"], _spelled_as("SGD", "AdamW", "Muon")] = key(
+        "SGD", "SGD, AdamW, or Muon for the hidden convolutions with AdamW for the rest"
+    )
     lr0: float = key(0.01, "learning rate after the warm-up", gt=0)
     lrf: Share = key(0.01, "last learning rate, as a share of lr0")
     cos_lr: bool = key(False, "cosine decay; False is linear")
@@ -227,6 +266,7 @@ class Train(Output, Device, Model):
     cls: Gain | None = key(None, "gain of the class loss; likewise")
     angle: Gain | None = key(None, "gain of the angle loss; likewise")
     dfl: Gain | None = key(None, "gain of the side-distance loss of Ultralytics' heads; likewise")
+    l1: Gain | None = key(None, "gain of the L1 loss on FastDet's box codes; likewise")
     slide: Gain | None = key(None, "gain of LO-Det's sliding-vertex loss; likewise")
     ratio: Gain | None = key(None, "gain of LO-Det's area-ratio loss; likewise")
     diagonal: Gain | None = key(None, "gain of LO-Det's diagonal loss; likewise")
@@ -240,12 +280,21 @@ class Train(Output, Device, Model):
     degrees: float = key(0.0, "largest turn, either way", ge=0, le=180)
     scale: float = key(0.5, "largest change of size, as a share", ge=0, lt=1)
     translate: Share = key(0.1, "largest shift, as a share of the image")
+    visible: Share = key(0.4, "a label with less of its area in the sample is ignored")
     fliplr: Share = key(0.5, "chance of a left-right flip")
     flipud: Share = key(0.0, "chance of an up-down flip")
     hsv: Share = key(1.0, "chance of a change of colour")
     hsv_h: Share = key(0.015, "largest change of hue, as a share of the circle")
     hsv_s: Share = key(0.7, "largest change of saturation, as a share")
     hsv_v: Share = key(0.4, "largest change of brightness, as a share")
+    copy_paste: Share = key(0.0, "chance of pasting an object from another image on to free ground")
+    shadow: Share = key(0.0, "chance of a cast shadow")
+    grey: Share = key(0.0, "chance of losing the colour")
+    invert: Share = key(0.0, "chance that a grey picture is inverted, as between white-hot and black-hot")
+    contrast: Share = key(0.0, "chance of another contrast and gamma")
+    blur: Share = key(0.0, "chance of blur or sharpening")
+    noise: Share = key(0.0, "chance of sensor noise")
+    jpeg: Share = key(0.0, "chance of heavy compression")
 
 
 class Export(Output, Model):
@@ -290,6 +339,7 @@ MODES: dict[str, type[Mode]] = {
     "train": Train,
     "val": Val,
     "predict": Predict,
+    "track": Track,
     "export": Export,
     "info": Info,
     "check": Check,
@@ -310,7 +360,7 @@ def result_folder(settings: Output, mode: str) -> Path:
 
 # A model or dataset file may suggest settings, but never which code runs or which files are read and written.
 CALLERS_KEYS = {*Model.model_fields, *Output.model_fields, "data", "pretrained", "resume"}
-GAIN_KEYS = {"box", "obj", "cls", "angle", "dfl", "slide", "ratio", "diagonal"}
+GAIN_KEYS = {"box", "obj", "cls", "angle", "dfl", "l1", "slide", "ratio", "diagonal"}
 # Weights remember these, since they set how large things reach the network.
 SCALING_KEYS = ("imgsz", "zoom", "tile", "tile_overlap")
 

@@ -35,7 +35,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1
 
 
 @contextmanager
-def progress(title: str, total: float | None) -> Iterator[Callable[..., None]]:
+def progress(title: str, total: float | Callable[[], float | None] | None) -> Iterator[Callable[..., None]]:
     """Show a bar on a terminal. Yields `update(done, note="")`."""
     if not _console.is_terminal:
         yield lambda done, note="": None
@@ -45,5 +45,5 @@ def progress(title: str, total: float | None) -> Iterator[Callable[..., None]]:
     note_column = TextColumn("{task.fields[note]}", markup=False)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, note_column, console=_console, transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task(title, total=total, note="")
+        task = bar.add_task(title, total=total() if callable(total) else total, note="")
         yield lambda done, note="": bar.update(task, completed=done, note=note)

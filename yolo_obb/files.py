@@ -64,10 +64,17 @@ def read_json(path: str | Path) -> Any:
         raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
 
 
-def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
-    """A YAML file's top-level mapping. `as_text` leaves every value a string, so a class called `no` keeps its name."""
+def read_yaml(path: Path, as_text: bool = False, unique: bool = False) -> dict[str, Any]:
+    """A YAML file's top-level mapping. `as_text` leaves every value a string, so a class called `no` keeps its name.
+
+    A key that is written twice keeps its last value, as in Ultralytics, unless `unique` refuses it.
+    """
     try:
-        content = yaml.load(path.read_bytes(), yaml.BaseLoader if as_text else yaml.SafeLoader)
+        loader = (yaml.BaseLoader if as_text else yaml.SafeLoader)(path.read_bytes())
+        root = loader.get_single_node()
+        if unique and isinstance(root, yaml.MappingNode):
+            _refuse_repeats(root)
+        content = loader.construct_document(root) if root else None
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: not valid YAML: {error.problem}") from error
@@ -78,6 +85,14 @@ def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path}: expected `key: value` lines at the top level")
     return content
+
+
+def _refuse_repeats(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if str(key.value) in seen:
+            raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+        seen.add(str(key.value))
 
 
 @dataclass

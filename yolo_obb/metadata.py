@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from yolo_obb.config import Count, ImageSize, Schema, Share, Tile, Zoom
+from yolo_obb.config import Count, ImageSize, Schema, Share, Tile, ZoomOrAuto
 from yolo_obb.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks keys that have defaults, and loads as it is
+CAR_METRES = 4.5  # a usual car's length, which ties pixels to metres
 METADATA_KEY = "yolo_obb"
 
 
@@ -18,6 +19,7 @@ class InferenceDefaults(Schema):
 
     iou: Share = 0.5
     padding: int = Field(default=114, ge=0, le=255)  # the grey that fills the input round an image
+    vote: bool = False  # a box that survives NMS is averaged with those that it suppressed
     multi_label: bool = False  # in `val`, a box counts for every class over the threshold, not only its best
 
 
@@ -28,7 +30,8 @@ class Metadata(Schema):
     names: list[str] = Field(min_length=1)
     stride: Count  # the input's sides are multiples of this
     imgsz: ImageSize = 640
-    zoom: Zoom = 1.0
+    zoom: ZoomOrAuto = 1.0
+    object_length: float | None = Field(default=None, gt=0)  # the training labels' median, in input pixels
     tile: Tile | None = None
     tile_overlap: int | None = None
     inference: InferenceDefaults = InferenceDefaults()

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from yolo_obb.errors import InputError, first_line
-from yolo_obb.inference.backend import Candidates
+from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.metadata import METADATA_KEY, Metadata
 from yolo_obb.structures import Array
 
@@ -15,7 +15,7 @@ OUTPUTS = ("image", "corners", "scores")
 STAGE_BORDER = "level"  # how the names of the tensors that pass from the score stage to the decode stage begin
 
 
-class OnnxBackend:
+class OnnxBackend(Backend):
     description = "ONNX Runtime float32"
 
     def __init__(self, graph: bytes) -> None:

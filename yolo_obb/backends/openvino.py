@@ -11,15 +11,16 @@ import numpy as np
 
 from yolo_obb.backends.onnx import stages
 from yolo_obb.cache import Cache
-from yolo_obb.inference.backend import Candidates
+from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.structures import Array
 
 # A graph compiled for one shape is a third faster. Past this many, the rest share one that takes any shape.
-_FIXED_SHAPES = 3
+_FIXED_SHAPES = 8
+_MOST_STREAMS = 4  # more would outrun the one thread that feeds them
 
 
 @cache
-def _openvino() -> Any:
+def import_openvino() -> Any:
     # Importing OpenVINO sends a usage event, unless its telemetry package cannot be found.
     hidden = sys.modules.get("openvino_telemetry")
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -32,27 +33,70 @@ def _openvino() -> Any:
     return openvino
 
 
-class OpenVinoBackend:
+class _Graph:
+    """A compiled graph, and its requests that are free."""
+
+    def __init__(self, compiled: Any) -> None:
+        self._compiled, self.free = compiled, list[Any]()
+
+    def request(self) -> Any:
+        try:
+            return self.free.pop()
+        except IndexError:
+            return self._compiled.create_infer_request()
+
+
+class OpenVinoBackend(Backend):
     def __init__(self, onnx_graph: Callable[[], bytes], cache_: Cache, half: bool | None = None) -> None:
-        self._core, self._cache = _openvino().Core(), cache_
+        self._core, self._cache = import_openvino().Core(), cache_
         self._stages = cache(lambda: stages(onnx_graph()))
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._precision = "bf16" if has_bfloat16 and half is not False else "f32"
         self.description = f"OpenVINO {'bfloat16' if self._precision == 'bf16' else 'float32'}"
-        self._decode = self._request(1, "f32", None)
-        self._score: dict[tuple[int, ...] | None, Any] = {}
+        self._streams = min(self._core.get_property("CPU", "RANGE_FOR_STREAMS")[1], _MOST_STREAMS)
+        self.depth = self._streams + 2
+        self._decode = self._compile(1, None, {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": "1"})
+        self._shapes: set[tuple[int, ...]] = set()
+        self._score: dict[tuple[tuple[int, ...] | None, int], _Graph] = {}
 
     def __call__(self, images: Array, conf: float) -> Candidates:
-        shape = images.shape if images.shape in self._score or len(self._score) < _FIXED_SHAPES else None
-        if shape not in self._score:
-            self._score[shape] = self._request(0, self._precision, shape)
-        levels = self._score[shape].infer(images, share_inputs=True, share_outputs=True).to_tuple()
-        image, corners, scores = self._decode.infer([np.array(conf, np.float32), *levels], share_inputs=True).to_tuple()
-        # When nothing is selected, OpenVINO gives every axis a length of 0.
-        return Candidates(image, corners.reshape(-1, 4, 2), scores.reshape(-1, levels[0].shape[-1]))
+        graph = self._score_graph(images.shape, 1)
+        request = graph.request()
+        request.infer(images, share_inputs=True, share_outputs=True)
+        return self._decoded(graph, request, conf)
 
-    def _request(self, stage: int, precision: str, shape: tuple[int, ...] | None) -> Any:
-        options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
+    def start(self, images: Array, conf: float) -> Callable[[], Candidates]:
+        graph = self._score_graph(images.shape, self._streams)
+        request = graph.request()
+        request.start_async(images, share_inputs=True)
+
+        def collect() -> Candidates:
+            request.wait()
+            return self._decoded(graph, request, conf)
+
+        return collect
+
+    def _decoded(self, graph: _Graph, scored: Any, conf: float) -> Candidates:
+        levels, request = scored.output_tensors, self._decode.request()
+        image, corners, scores = request.infer([np.array(conf, np.float32), *levels]).to_tuple()
+        # When nothing is selected, OpenVINO gives every axis a length of 0.
+        found = Candidates(image, corners.reshape(-1, 4, 2), scores.reshape(-1, levels[0].shape[4]))
+        graph.free.append(scored)
+        self._decode.free.append(request)
+        return found
+
+    def _score_graph(self, shape: tuple[int, ...], streams: int) -> _Graph:
+        if len(self._shapes) < _FIXED_SHAPES:
+            self._shapes.add(shape)
+        key = shape if shape in self._shapes else None, streams
+        if key not in self._score:
+            options = {"INFERENCE_PRECISION_HINT": self._precision, "NUM_STREAMS": str(streams)}
+            self._score[key] = self._compile(0, key[0], options)
+        return self._score[key]
+
+    def _compile(self, stage: int, shape: tuple[int, ...] | None, options: dict[str, str]) -> _Graph:
+        # Pinned threads could not make way for the ones that read and write.
+        options = options | {"ENABLE_CPU_PINNING": "NO"}
 
         def compile_stage() -> bytes:
             model = self._core.read_model(self._stages()[stage])
@@ -63,5 +107,5 @@ class OpenVinoBackend:
             return blob.getvalue()
 
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME")
-        name = f"openvino {_openvino().__version__} {platform.machine()} {processor} {stage} {precision} {shape}"
-        return self._core.import_model(self._cache.get(name, compile_stage), "CPU", options).create_infer_request()
+        name = f"openvino {import_openvino().__version__} {platform.machine()} {processor} {stage} {options} {shape}"
+        return _Graph(self._core.import_model(self._cache.get(name, compile_stage), "CPU", options))

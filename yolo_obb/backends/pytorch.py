@@ -3,7 +3,7 @@
 import torch
 
 from yolo_obb.errors import InputError
-from yolo_obb.inference.backend import Candidates
+from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.nn.deploy import Decode, Score, folded
 from yolo_obb.nn.graph import Network
 from yolo_obb.structures import Array
@@ -27,7 +27,7 @@ def half_type(device: torch.device, training: bool = False) -> torch.dtype | Non
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
-class PyTorchBackend:
+class PyTorchBackend(Backend):
     def __init__(self, network: Network, device: torch.device, half: bool | None = None) -> None:
         network = folded(network).to(device)
         self._score, self._decode, self._device = Score(network), Decode(network.head), device

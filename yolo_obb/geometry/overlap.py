@@ -11,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from yolo_obb.geometry.rectangles import squared
 from yolo_obb.structures import Array, Boxes
+
+_VOTING_IOU = 0.5
 
 
 class Overlaps(NamedTuple):
@@ -33,11 +36,17 @@ def areas(corners: Array) -> Array:
     return _prepare(_plain(corners))[2]
 
 
-def nms(boxes: Boxes, threshold: float, across_classes: bool = False) -> Boxes:
-    """Greedy suppression: the boxes that no better kept box overlaps by more than `threshold`, best first."""
+def nms(boxes: Boxes, threshold: float, across_classes: bool = False, vote: bool = False) -> Boxes:
+    """Greedy suppression: the boxes that no better kept box overlaps by more than `threshold`, best first.
+
+    With `vote`, each becomes the mean, weighted by score, of itself and the close matches that it suppressed.
+    """
     ranked = boxes[np.argsort(-boxes.scores, kind="stable")]
     groups = np.zeros(len(ranked), np.int64) if across_classes else ranked.classes
-    return ranked[_greedy(_plain(ranked.corners), groups, float(threshold))]
+    keep, corners = _greedy(_plain(ranked.corners), groups, float(threshold), ranked.scores * vote)
+    kept = ranked[keep]
+    # A mean of rectangles is a parallelogram.
+    return kept.replace(corners=squared(corners[keep])) if vote else kept
 
 
 def _plain(corners: Array) -> Array:
@@ -196,18 +205,38 @@ def _overlapping_pairs(first: Array, second: Array) -> Array:
 
 
 @njit(cache=True, nogil=True)
-def _greedy(ranked: Array, groups: Array, threshold: float) -> Array:
+def _greedy(ranked: Array, groups: Array, threshold: float, votes: Array) -> tuple[Array, Array]:
     outlines, bounds, sizes = _prepare(ranked)
     index, scratch = _index(bounds, sizes), _scratch()
     last_asker, found = np.full(len(ranked), -1), np.empty(len(ranked), np.int64)
-    keep = np.ones(len(ranked), np.bool_)
+    keep, voted = np.ones(len(ranked), np.bool_), ranked.copy()
     for i in np.flatnonzero(sizes):
         if not keep[i]:
             continue
+        total = votes[i]
         for j in found[: _neighbours(bounds, i, index, last_asker, found)]:
             if j > i and keep[j] and groups[j] == groups[i]:
                 # IoU passes the threshold exactly when the shared area passes this.
                 needed = (sizes[i] + sizes[j]) * threshold / (1 + threshold)
                 if min(_shared_bound(bounds, i, bounds, j), sizes[i], sizes[j]) > needed:
-                    keep[j] = _shared_area(outlines[i], outlines[j], scratch) <= needed
-    return keep
+                    shared = _shared_area(outlines[i], outlines[j], scratch)
+                    keep[j] = shared <= needed
+                    if not keep[j] and votes[j] > 0 and shared > _VOTING_IOU * (sizes[i] + sizes[j] - shared):
+                        total += votes[j]
+                        _pull(voted[i], ranked[j], votes[j] / total)
+    return keep, voted
+
+
+@njit(cache=True, nogil=True)
+def _pull(box: Array, other: Array, share: float) -> None:
+    """Move each corner this share of the way to its counterpart in a box of the same winding."""
+    best, least = 0, np.inf
+    for turn in range(4):
+        distance = 0.0
+        for k in range(4):
+            distance += (box[k, 0] - other[(k + turn) % 4, 0]) ** 2 + (box[k, 1] - other[(k + turn) % 4, 1]) ** 2
+        if distance < least:
+            best, least = turn, distance
+    for k in range(4):
+        for axis in range(2):
+            box[k, axis] += share * (other[(k + best) % 4, axis] - box[k, axis])

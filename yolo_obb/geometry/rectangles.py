@@ -32,6 +32,24 @@ def to_rectangles(polygons: ArrayLike) -> Array:
     return _minimum_area_rectangles(np.array(polygons, np.float64, order="C"))
 
 
+@njit(cache=True, nogil=True)
+def squared(parallelograms: Array) -> Array:
+    """(N, 4, 2) parallelograms as the rectangles with the same centre and long sides' direction, length and gap."""
+    rectangles = parallelograms.copy()
+    for quad in rectangles:
+        first = int(
+            math.hypot(quad[1, 0] - quad[0, 0], quad[1, 1] - quad[0, 1])
+            < math.hypot(quad[2, 0] - quad[1, 0], quad[2, 1] - quad[1, 1])
+        )
+        x, y = quad[first + 1, 0] - quad[first, 0], quad[first + 1, 1] - quad[first, 1]
+        lean = (quad[first + 2, 0] - quad[first + 1, 0]) * x + (quad[first + 2, 1] - quad[first + 1, 1]) * y
+        for k in range(4):
+            slide = lean / max(x * x + y * y, 1e-12) * (0.5 if k < 2 else -0.5)
+            quad[(first + k) % 4, 0] += slide * x
+            quad[(first + k) % 4, 1] += slide * y
+    return rectangles
+
+
 def upright_hulls(corners: Array) -> Array:
     """(N, 4, 2) corners to (N, 4) left, top, right, bottom."""
     return np.concatenate([corners.min(1), corners.max(1)], 1)

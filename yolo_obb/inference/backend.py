@@ -1,6 +1,9 @@
 """What the pipeline needs of a runtime."""
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from yolo_obb.structures import Array
 
@@ -13,9 +16,15 @@ class Candidates(NamedTuple):
     scores: Array  # (K, classes)
 
 
-class Backend(Protocol):
+class Backend(ABC):
     description: str  # such as "OpenVINO bfloat16"
+    depth = 1  # how many batches are worth starting before the first is collected
+    batch = 1  # how many images are worth running together
 
+    @abstractmethod
     def __call__(self, images: Array, conf: float) -> Candidates:
-        """Run (batch, height, width, 3) uint8 RGB images."""
-        ...
+        """Run (batch, height, width, 3) uint8 RGB images, as soon as can be."""
+
+    def start(self, images: Array, conf: float) -> Callable[[], Candidates]:
+        """Begin one batch of many, and return what collects it."""
+        return partial(self, images, conf)

@@ -1,7 +1,12 @@
 """Frames to results: tile, scale and pad, run the backend, map back, suppress, merge."""
 
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+import itertools
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,17 +15,26 @@ from yolo_obb.errors import InputError, nearest
 from yolo_obb.geometry.overlap import nms
 from yolo_obb.geometry.tiles import merge_tiles
 from yolo_obb.inference.ahead import ahead
-from yolo_obb.inference.backend import Backend
+from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.inference.results import Result
 from yolo_obb.inference.views import Scaling, View
+from yolo_obb.inference.zoom import SURE, AutoZoom
 from yolo_obb.media.frames import Frame
 from yolo_obb.metadata import Metadata
 from yolo_obb.structures import Array, Boxes
 
-_Batch = list[tuple[Frame, View]]
+
+class _Job(NamedTuple):
+    frame: Frame
+    zoom: float
+
+
+_Batch = list[tuple[_Job, View]]
 
 
 class Pipeline:
+    """With `for_scoring`, a model that scores each class apart gives a box for every class over the threshold."""
+
     def __init__(
         self, backend: Backend, metadata: Metadata, settings: config.Inference, for_scoring: bool = False
     ) -> None:
@@ -28,43 +42,75 @@ class Pipeline:
         chosen = {name: value for name, value in config.given(settings).items() if value is not None}
         if settings.imgsz:  # it is then the whole frame's size, unless tiles are asked for too
             chosen.setdefault("tile", None)
-        self.scaling = Scaling(**{name: chosen.get(name, getattr(metadata, name)) for name in config.SCALING_KEYS})
-        if settings.zoom and self.scaling.imgsz != "native":
-            raise InputError(
-                f"zoom={settings.zoom} needs imgsz=native; imgsz={self.scaling.imgsz} sets the scale itself"
-            )
+        self.scaling_keys = {name: chosen.get(name, getattr(metadata, name)) for name in config.SCALING_KEYS}
+        imgsz, zoom = self.scaling_keys["imgsz"], self.scaling_keys["zoom"]
+        if settings.zoom and imgsz != "native":
+            raise InputError(f"zoom={settings.zoom} needs imgsz=native; imgsz={imgsz} sets the scale itself")
+        self._seeks_zoom = zoom == "auto" and imgsz == "native"
+        if self._seeks_zoom and not metadata.object_length:
+            raise InputError("zoom=auto: this model does not record how large its objects are. Give zoom a number.")
+        self.scaling = replace(Scaling(**self.scaling_keys), zoom=1.0 if zoom == "auto" else zoom)
         self.iou = metadata.inference.iou if settings.iou is None else settings.iou
         self.classes = None if settings.classes is None else class_numbers(settings.classes, metadata.names)
-        self._every_class = (for_scoring or isinstance(settings, config.Val)) and metadata.inference.multi_label
+        self._every_class = for_scoring and metadata.inference.multi_label
+        self._conf = min(settings.conf, SURE) if self._seeks_zoom else settings.conf
         self.capped_frames = 0
+        self.zooms = Counter[float]()  # frames, by the zoom that `auto` chose
 
-    def __call__(self, frames: Iterable[Frame]) -> Generator[Result, None, None]:
+    def __call__(self, frames: Iterable[Frame], promptly: bool = False) -> Generator[Result, None, None]:
+        """`promptly` gives each result before it reads the next frame, as suits a live source or a lone image."""
+        auto = AutoZoom(self.metadata.object_length or 0) if self._seeks_zoom else None
+        with ExitStack() as stack:
+            frames = frames if promptly else stack.enter_context(closing(ahead(frames)))
+            jobs = (_Job(frame, auto.guess(frame) if auto else self.scaling.zoom) for frame in frames)
+            found = ((job, self._detect(*job)) for job in jobs) if promptly else self._detect_all(jobs)
+            for (frame, zoom), boxes in found:
+                if auto:
+                    zoom, boxes = auto.settle(frame, zoom, boxes, partial(self._detect, frame))
+                    boxes = boxes[boxes.scores > self.settings.conf]
+                    self.zooms[round(zoom, 3)] += 1
+                yield Result(frame, self._capped(boxes, frame), self.metadata.names, zoom)
+
+    def _detect(self, frame: Frame, zoom: float) -> Boxes:
+        return next(self._detect_all([_Job(frame, zoom)]))[1]
+
+    def _detect_all(self, jobs: Iterable[_Job]) -> Iterator[tuple[_Job, Boxes]]:
         found, windows = [], []
-        with closing(ahead(self._batches(frames))) as batches:
-            for batch in batches:
-                pixels = batch[0][1].pixels[None] if len(batch) == 1 else np.stack([view.pixels for _, view in batch])
-                candidates = self.backend(pixels, self.settings.conf)
-                for position, (frame, view) in enumerate(batch):
-                    own = candidates.images == position
-                    found.append(
-                        self._boxes(candidates.corners[own] * view.scale + view.window[:2], candidates.scores[own])
-                    )
-                    windows.append(view.window)
-                    if view.is_last:
-                        boxes = merge_tiles(found, np.array(windows), self.iou, self.settings.agnostic_nms)
-                        found, windows = [], []
-                        yield Result(frame, self._capped(boxes, frame), self.metadata.names)
+        for batch, candidates in self._run(self._batches(jobs)):
+            for position, (job, view) in enumerate(batch):
+                own = candidates.images == position
+                corners = candidates.corners[own] * view.scale + view.window[:2]
+                found.append(self._boxes(corners, candidates.scores[own]))
+                windows.append(view.window)
+                if view.is_last:
+                    yield job, merge_tiles(found, np.array(windows), self.iou, self.settings.agnostic_nms)
+                    found, windows = [], []
 
-    def _batches(self, frames: Iterable[Frame]) -> Iterator[_Batch]:
+    def _run(self, batches: Iterator[_Batch]) -> Iterator[tuple[_Batch, Candidates]]:
+        """A lone batch gets every core. Of many, several run side by side, which wastes less."""
+        waiting = list(itertools.islice(batches, 2))
+        if len(waiting) == 1:
+            yield waiting[0], self.backend(_pixels(waiting[0]), self._conf)
+            return
+        started = deque[tuple[_Batch, Callable[[], Candidates]]]()
+        while (batch := waiting.pop(0) if waiting else next(batches, None)) or started:
+            if batch:
+                started.append((batch, self.backend.start(_pixels(batch), self._conf)))
+            if not batch or len(started) == self.backend.depth:
+                batch, collect = started.popleft()
+                yield batch, collect()
+
+    def _batches(self, jobs: Iterable[_Job]) -> Iterator[_Batch]:
         """Views of one shape that follow each other, whether they are frames or tiles."""
         batch: _Batch = []
-        for frame in frames:
-            for view in self.scaling.views(frame.image, self.metadata.stride, self.metadata.inference.padding):
+        for job in jobs:
+            scaling = replace(self.scaling, zoom=job.zoom)
+            for view in scaling.views(job.frame, self.metadata.stride, self.metadata.inference.padding):
                 if batch and view.pixels.shape != batch[0][1].pixels.shape:
                     yield batch
                     batch = []
-                batch.append((frame, view))
-                if len(batch) == self.settings.batch:
+                batch.append((job, view))
+                if len(batch) == (self.settings.batch or self.backend.batch):
                     yield batch
                     batch = []
         if batch:
@@ -72,12 +118,12 @@ class Pipeline:
 
     def _boxes(self, corners: Array, scores: Array) -> Boxes:
         if self._every_class:
-            rows, classes = np.nonzero(scores > self.settings.conf)
+            rows, classes = np.nonzero(scores > self._conf)
         else:
             rows, classes = np.arange(len(scores)), scores.argmax(1)
         boxes = Boxes.of(corners[rows], classes, scores[rows, classes])
         wanted = boxes if self.classes is None else boxes[np.isin(boxes.classes, self.classes)]
-        return nms(wanted, self.iou, self.settings.agnostic_nms)
+        return nms(wanted, self.iou, self.settings.agnostic_nms, self.metadata.inference.vote)
 
     def _capped(self, boxes: Boxes, frame: Frame) -> Boxes:
         limit = self.settings.max_det
@@ -87,6 +133,10 @@ class Pipeline:
             console.warn(f"{frame.source}: {len(boxes)} detections, of which max_det={limit} keeps the best")
         self.capped_frames += 1
         return boxes[:limit]
+
+
+def _pixels(batch: _Batch) -> Array:
+    return batch[0][1].pixels[None] if len(batch) == 1 else np.stack([view.pixels for _, view in batch])
 
 
 def class_numbers(wanted: list[str], names: list[str]) -> Array:

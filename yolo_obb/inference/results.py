@@ -58,9 +58,9 @@ class OBB:
 
 
 class Result:
-    def __init__(self, frame: Frame, detections: Boxes, names: list[str]) -> None:
-        self.input, self.detections = frame, detections
-        self.orig_img, self.orig_shape = frame.image, (frame.image.shape[0], frame.image.shape[1])
+    def __init__(self, frame: Frame, detections: Boxes, names: list[str], zoom: float = 1.0) -> None:
+        self.input, self.detections, self.zoom = frame, detections, zoom
+        self.orig_img, self.orig_shape = frame.image, frame.shape
         self.path, self.frame = frame.source, frame.index
         self.time_s = frame.timing.seconds if frame.timing else None
         self.names = dict(enumerate(names))
@@ -74,9 +74,9 @@ class Result:
 
     def plot(self, conf: bool = True, line_width: int | None = None, labels: bool = True) -> Array:
         """The frame with its boxes drawn, as BGR."""
-        return draw_boxes(
-            self.orig_img, self.detections, list(self.names.values()) if labels else None, conf, line_width
-        )
+        shrink = np.divide(self.orig_img.shape[1::-1], self.orig_shape[::-1])  # a raster is drawn on its overview
+        boxes = self.detections.replace(corners=self.detections.corners * shrink)
+        return draw_boxes(self.orig_img, boxes, list(self.names.values()) if labels else None, conf, line_width)
 
     def save(self, filename: str | Path) -> None:
         write_image(Path(filename), self.plot())
@@ -87,5 +87,6 @@ class Result:
 
         from yolo_obb.upstream import Results
 
-        table = np.column_stack([self.obb.xywhr, self.obb.conf, self.obb.cls])
+        ids = [] if self.obb.id is None else [self.obb.id]
+        table = np.column_stack([self.obb.xywhr, *ids, self.obb.conf, self.obb.cls])
         return Results(self.orig_img, self.path, self.names, obb=torch.from_numpy(table).float())

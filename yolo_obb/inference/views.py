@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_obb.config import ImageSize
 from yolo_obb.geometry.tiles import USUAL_OVERLAP, overlap_for, tile_windows
-from yolo_obb.media.images import resized
+from yolo_obb.media.frames import Frame
 from yolo_obb.structures import Array
 
 _LARGEST_NATIVE_VIEW = 2048
@@ -59,12 +59,16 @@ class Scaling:
             return tile_windows(height, width, side, overlap_for(side, overlap), even=True)
         return np.array([[0, 0, width, height]])
 
-    def views(self, image: Array, stride: int, padding: int) -> Iterator[View]:
-        windows = self.windows(image.shape[0], image.shape[1])
+    def views(self, frame: Frame, stride: int, padding: int) -> Iterator[View]:
+        windows = self.windows(*frame.shape)
         for number, window in enumerate(windows, 1):
             left, top, right, bottom = window.tolist()
             height, width = self.scaled(bottom - top, right - left)
-            pixels = cv2.cvtColor(resized(image[top:bottom, left:right], height, width), cv2.COLOR_BGR2RGB)
+            if (pixels := frame.window((left, top, right, bottom), height, width)) is None:
+                if number < len(windows):
+                    continue
+                pixels = np.zeros((height, width, 3), np.uint8)  # something must end the frame
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
             rows, columns = self.padded(height, width, stride)
             if (rows, columns) != (height, width):
                 margins = 0, rows - height, 0, columns - width

@@ -3,7 +3,7 @@
 import colorsys
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import cv2
 import numpy as np
@@ -13,13 +13,15 @@ from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.media.images import resized
 from yolo_obb.structures import Array, Boxes
 
+Colour = tuple[int, int, int]  # BGR
+
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _SUBPIXEL_BITS = 3
 _IGNORED_COLOUR = (160, 160, 160)
 
 
 @cache
-def class_colour(index: int) -> tuple[int, int, int]:
+def class_colour(index: int) -> Colour:
     """Bright BGR colours; golden-ratio steps of hue keep neighbours apart."""
     red, green, blue = colorsys.hsv_to_rgb((0.33 + index * 0.618) % 1, 0.7, 1)
     return round(blue * 255), round(green * 255), round(red * 255)
@@ -30,31 +32,48 @@ def draw_boxes(
 ) -> Array:
     """A copy of `image` with outlines, and with captions if there are `names`. Ignored labels are grey."""
     canvas = image.copy()
-    height, width = canvas.shape[:2]
-    line_width = line_width or max(round(max(height, width) / 1000), 1)
-    outlines = ((boxes.corners - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
+    line_width = line_width or usual_line_width(image)
     for index in np.unique(boxes.classes).tolist():
-        group = outlines[(boxes.classes == index) & ~boxes.ignored]
-        cv2.polylines(canvas, group, True, class_colour(index), line_width, cv2.LINE_AA, _SUBPIXEL_BITS)
-    cv2.polylines(canvas, outlines[boxes.ignored], True, _IGNORED_COLOUR, line_width, cv2.LINE_AA, _SUBPIXEL_BITS)
+        draw_lines(
+            canvas, boxes.corners[(boxes.classes == index) & ~boxes.ignored], class_colour(index), line_width, True
+        )
+    draw_lines(canvas, boxes.corners[boxes.ignored], _IGNORED_COLOUR, line_width, True)
     if names is not None:
         shown = boxes[~boxes.ignored][::-1]  # the best is drawn last, on top
-        anchors = shown.corners.min(1).astype(int).tolist()
-        for (x, y), index, score in zip(anchors, shown.classes.tolist(), shown.scores.tolist(), strict=True):
-            caption = _caption(f"{names[index]} {score:.2f}" if scores else names[index], index, line_width)
-            caption = caption[:height, :width]
-            left = min(max(x, 0), width - caption.shape[1])
-            top = min(max(y - caption.shape[0], 0), height - caption.shape[0])
-            canvas[top : top + caption.shape[0], left : left + caption.shape[1]] = caption
+        anchors = shown.corners.min(1).tolist()
+        for anchor, index, score in zip(anchors, shown.classes.tolist(), shown.scores.tolist(), strict=True):
+            text = f"{names[index]} {score:.2f}" if scores else names[index]
+            draw_caption(canvas, text, anchor, class_colour(index), line_width)
     return canvas
 
 
-@cache
-def _caption(text: str, class_index: int, line_width: int) -> Array:
-    """Text is slow to draw, and a class has only 101 captions."""
+def usual_line_width(image: Array) -> int:
+    return max(round(max(image.shape[:2]) / 1000), 1)
+
+
+def draw_lines(
+    canvas: Array, lines: Array | list[Array], colour: Colour, line_width: int, closed: bool = False
+) -> None:
+    """`lines` are equally long lists of points."""
+    points = ((np.asarray(lines) - 0.5) * 2**_SUBPIXEL_BITS).round().clip(-(2**24), 2**24).astype(np.int32)
+    cv2.polylines(canvas, points, closed, colour, line_width, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+
+def draw_caption(canvas: Array, text: str, anchor: Sequence[float], colour: Colour, line_width: int) -> None:
+    """With its lower left corner at `anchor`, or as near as fits."""
+    height, width = canvas.shape[:2]
+    caption = _caption(text, colour, line_width)[:height, :width]
+    left = min(max(int(anchor[0]), 0), width - caption.shape[1])
+    top = min(max(int(anchor[1]) - caption.shape[0], 0), height - caption.shape[0])
+    canvas[top : top + caption.shape[0], left : left + caption.shape[1]] = caption
+
+
+@lru_cache(2048)
+def _caption(text: str, colour: Colour, line_width: int) -> Array:
+    """Text is slow to draw, and most captions recur."""
     scale = 0.2 + 0.15 * line_width
     (width, height), descent = cv2.getTextSize(text, _FONT, scale, 1)
-    patch = np.full((height + descent + 1, width + 2, 3), class_colour(class_index), np.uint8)
+    patch = np.full((height + descent + 1, width + 2, 3), colour, np.uint8)
     cv2.putText(patch, text, (1, height), _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
     return patch
 

@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from yolo_obb.media.images import resized
+from yolo_obb.media.rasters import Raster
 from yolo_obb.structures import Array
 
 
@@ -24,3 +26,16 @@ class Frame:
     output_name: str = ""  # a relative path without suffix, which no other source of the run has
     index: int = 0
     timing: Timing | None = None  # None for a still
+    raster: Raster | None = None  # a georeferenced source, of which `image` is only an overview
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The source's height and width."""
+        return self.raster.shape if self.raster else (self.image.shape[0], self.image.shape[1])
+
+    def window(self, window: tuple[int, int, int, int], height: int, width: int) -> Array | None:
+        """A left, top, right, bottom window, at the given size. None if it holds no data."""
+        left, top, right, bottom = window
+        if self.raster:
+            return self.raster.window(window, height, width)
+        return resized(self.image[top:bottom, left:right], height, width)

@@ -62,18 +62,25 @@ def from_memory(image: Array | PIL.Image.Image) -> Array:
 
 def _eight_bit(image: Array) -> Array:
     """Spread a deep image's own range over 0 to 255: thermal cameras use a sliver of their 16 bits."""
-    if image.dtype == np.uint8:
-        return image
+    return image if image.dtype == np.uint8 else stretched(image, *value_range(image))
+
+
+def value_range(image: Array, has_data: Array | None = None) -> tuple[float, float]:
     values = image.astype(np.float32)
-    finite = np.isfinite(values)
-    values[~finite] = values[finite].min() if finite.any() else 0
+    usable = np.isfinite(values) if has_data is None else np.isfinite(values) & has_data[..., None]
+    values[~usable] = values[usable].min() if usable.any() else 0
     # A median removes dead and hot pixels from the range, but unlike a percentile keeps one small warm vehicle in it.
     smooth = cv2.medianBlur(values, 3)
     low, high = (smooth.min(), smooth.max()) if smooth.max() > smooth.min() else (values.min(), values.max())
     # A margin of 0, as round a registered frame, lies far below the picture's own range.
     if low == 0 and (lit := smooth[smooth > 0]).size and 0 < high - lit.min() < lit.min():
         low = lit.min()
-    return ((values - low) * (255 / (high - low) if high > low else 0)).clip(0, 255).round().astype(np.uint8)
+    return float(low), float(high)
+
+
+def stretched(image: Array, low: float, high: float) -> Array:
+    values = np.nan_to_num(image.astype(np.float32), copy=False, nan=low, posinf=low, neginf=low).clip(low, high)
+    return ((values - low) * (255 / (high - low) if high > low else 0)).round().astype(np.uint8)
 
 
 def resized(image: Array, height: int, width: int) -> Array:

@@ -3,65 +3,100 @@
 import glob
 import os
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
 
 from yolo_obb.errors import InputError
+from yolo_obb.files import file_name
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import IMAGE_SUFFIXES, from_memory, read_image
 from yolo_obb.media.listing import files_under, output_names, suffix
-from yolo_obb.media.video import VIDEO_SUFFIXES, frame_count, read_video
+from yolo_obb.media.live import is_live, public_name, read_live
+from yolo_obb.media.rasters import open_raster
+from yolo_obb.media.video import VIDEO_SUFFIXES, Decoded, frame_count, read_video
 
 _MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
+class Item(NamedTuple):
+    given: Any  # a path, an array, a PIL image, a camera's number or an address
+    label: str  # what tables and messages call it
+    name: str  # of its outputs
+    is_still: bool
+
+
 class Sources:
-    """The frames of images, videos, folders, globs and arrays. A file that cannot be read costs only itself."""
+    """The frames of images, videos, folders, globs, arrays or a stream. An unreadable file costs only itself."""
 
     def __init__(self, source: Any, vid_stride: int = 1) -> None:
         if source is None:
-            raise InputError("source= is missing: name an image, a video, a folder or a glob")
+            raise InputError("source= is missing: name an image, a video, a folder, a glob, a camera or a stream")
+        self.stride, self.unreadable = vid_stride, list[str]()
+        self.is_live = is_live(source) and not (isinstance(source, str) and os.path.exists(source))
+        if self.is_live:
+            label = public_name(source)
+            self.items = [Item(source, label, file_name(label.split("://")[-1])[:100] or "stream", False)]
+            return
         is_many = isinstance(source, list | tuple) or (isinstance(source, np.ndarray) and source.ndim == 4)
-        self._items = [item for entry in (source if is_many else [source]) for item in _expanded(entry)]
-        self._labels = [item if isinstance(item, str) else f"image{i}" for i, item in enumerate(self._items)]
-        self._videos = {label for label in self._labels if suffix(label) in VIDEO_SUFFIXES}
+        given = [item for entry in (source if is_many else [source]) for item in _expanded(entry)]
+        labels = [item if isinstance(item, str) else f"image{i}" for i, item in enumerate(given)]
+        videos = {label for label in labels if suffix(label) in VIDEO_SUFFIXES}
         root = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""
-        self._names = output_names(self._labels, self._videos, root if os.path.isdir(root) else None)
-        self._stride = vid_stride
-        self.unreadable: list[str] = []
+        names = output_names(labels, videos, root if os.path.isdir(root) else None)
+        self.items = [Item(*entry, entry[1] not in videos) for entry in zip(given, labels, names, strict=True)]
 
     @property
     def paths(self) -> list[str]:
-        return [item for item in self._items if isinstance(item, str)]
+        return [item.given for item in self.items if isinstance(item.given, str) and not self.is_live]
 
-    def expected_frames(self) -> int:
-        return sum(-(-frame_count(label) // self._stride) if label in self._videos else 1 for label in self._labels)
+    @property
+    def is_prompt(self) -> bool:
+        """Whether nothing is gained by reading ahead."""
+        return self.is_live or (len(self.items) == 1 and self.items[0].is_still)
+
+    def expected_frames(self) -> int | None:
+        if self.is_live:
+            return None
+        return sum(1 if item.is_still else -(-frame_count(item.given) // self.stride) for item in self.items)
 
     def __iter__(self) -> Iterator[Frame]:
-        has_read = False
-        for item, label, name in zip(self._items, self._labels, self._names, strict=True):
-            if not isinstance(item, str):
-                has_read = True
-                yield Frame(from_memory(item), label, name)
-                continue
-            try:
-                for frame in self._read(item, name):
-                    has_read = True
-                    yield frame
-            except InputError as error:
-                self.unreadable.append(str(error))
-        if self.unreadable and not has_read:
+        frame = None
+        for frame in self._frames():
+            yield frame
+        if self.unreadable and frame is None:
             others = len(self.unreadable) - 1
             raise InputError(self.unreadable[0] + (f" (nor could {others} more be read)" if others else ""))
 
-    def _read(self, path: str, name: str) -> Iterator[Frame]:
-        if path in self._videos:
-            for index, timing, image in read_video(path, self._stride):
-                yield Frame(image, path, name, index, timing)
+    def _frames(self) -> Iterator[Frame]:
+        for item in self.items:
+            yield from self.read(item)
+
+    def read(self, item: Item) -> Iterator[Frame]:
+        if not item.is_still:
+            due = 0
+            for index, timing, pixels in self.decoded(item):
+                if index >= due:
+                    due = index + self.stride
+                    yield Frame(
+                        pixels(), item.label, item.name, index, replace(timing, duration=timing.duration * self.stride)
+                    )
+        elif not isinstance(item.given, str):
+            yield Frame(from_memory(item.given), item.label, item.name)
         else:
-            yield Frame(read_image(path), path, name)
+            try:
+                raster = open_raster(item.given) if suffix(item.given) in (".tif", ".tiff") else None
+                yield Frame(raster.overview if raster else read_image(item.given), item.label, item.name, raster=raster)
+            except InputError as error:
+                self.unreadable.append(str(error))
+
+    def decoded(self, item: Item) -> Iterator[Decoded]:
+        try:
+            yield from read_live(item.given) if self.is_live else read_video(item.given)
+        except InputError as error:
+            self.unreadable.append(str(error))
 
 
 def _expanded(entry: Any) -> list[Any]:

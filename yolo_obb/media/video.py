@@ -1,9 +1,10 @@
 """Video in and out, with the source's own timestamps. PyAV is imported only when a video is met."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -20,39 +21,57 @@ _USUAL_RATE = 25
 _BT601, _BT709, _LIMITED_RANGE = 6, 1, 1  # FFmpeg's numbers
 
 
-def read_video(path: str, stride: int = 1) -> Iterator[tuple[int, Timing, Array]]:
-    """Every `stride`th frame as (index, timing, BGR pixels), turned as a player shows it.
+class Decoded(NamedTuple):
+    number: int
+    timing: Timing
+    pixels: Callable[[], Array]  # converts it to BGR, turned as a player shows it; a skipped frame is spared that
 
-    A damaged file yields the frames that it can, and then raises.
-    """
+
+def read_video(path: str) -> Iterator[Decoded]:
+    """A damaged file yields the frames that it can, and then raises."""
     import av
 
-    index = -1
+    frame = None
     try:
         # The prefix keeps a name with a colon from being read as a protocol.
         with av.open(f"file:{path}") as container:
-            if not container.streams.video:
-                raise InputError(f"{path}: holds no video")
-            stream = container.streams.video[0]
-            stream.codec_context.thread_type = "AUTO"
-            rate = stream.guessed_rate or stream.average_rate or Fraction(_USUAL_RATE)
-            tick = stream.time_base or 1 / rate
-            usual = max(round(1 / rate / tick), 1)
-            origin, start, damage = None, -usual, list[str]()
-            for index, frame in enumerate(_decoded(container, stream, damage)):
-                if origin is None:
-                    origin = frame.pts or 0
-                has_usable_time = frame.pts is not None and frame.pts - origin > start
-                start = frame.pts - origin if has_usable_time else start + usual
-                if index % stride == 0:
-                    pixels = np.rot90(frame.to_ndarray(format="bgr24"), round(frame.rotation / 90))
-                    yield index, Timing(start, usual * stride, Fraction(tick)), np.ascontiguousarray(pixels)
+            for frame in decode(container, path):
+                yield frame
     except av.FFmpegError as error:
         is_mp4 = Path(path).suffix.lower() in (".mp4", ".mov", ".m4v") and isinstance(error, av.InvalidDataError)
-        cause = "its index is missing, as when a recording is cut off" if is_mp4 and index < 0 else error.strerror
+        cause = "its index is missing, as when a recording is cut off" if is_mp4 and not frame else error.strerror
         raise InputError(f"{path}: is not a readable video: {cause}") from error
+
+
+def decode(container: Any, name: str) -> Iterator[Decoded]:
+    from av.video.reformatter import VideoReformatter
+
+    if not container.streams.video:
+        raise InputError(f"{name}: holds no video")
+    stream, converter = container.streams.video[0], VideoReformatter()  # one for all frames: it is slow to set up
+    stream.codec_context.thread_type = "AUTO"
+    rate = stream.guessed_rate or stream.average_rate or Fraction(_USUAL_RATE)
+    tick = Fraction(stream.time_base or 1 / rate)
+    usual = max(round(1 / rate / tick), 1)
+    index, origin, start, damage = -1, None, -usual, list[str]()
+    for index, frame in enumerate(_decoded(container, stream, damage)):
+        if origin is None:
+            origin = frame.pts or 0
+        has_usable_time = frame.pts is not None and frame.pts - origin > start
+        start = frame.pts - origin if has_usable_time else start + usual
+        if frame.is_corrupt:  # the decoder has painted over what is missing
+            damage.append("a frame is incomplete")
+        else:
+            yield Decoded(index, Timing(start, usual, tick), partial(_upright, frame, converter))
     if damage or index < 0:
-        raise InputError(f"{path}: is damaged or cut off; {index + 1} frames were read")
+        raise InputError(f"{name}: is damaged or cut off; {index + 1} frames were found")
+
+
+def _upright(frame: Any, converter: Any) -> Array:
+    pixels = converter.reformat(frame, format="bgr24").to_ndarray()
+    quarters = round(frame.rotation / 90) % 4
+    turns = None, cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE
+    return cv2.rotate(pixels, turns[quarters]) if quarters else np.ascontiguousarray(pixels)
 
 
 def _decoded(container: Any, stream: Any, damage: list[str]) -> Iterator[Any]:
@@ -86,7 +105,9 @@ class VideoWriter:
         import av
 
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._container = av.open(f"file:{path}", "w", format="mp4", options={"movflags": "+faststart"})
+        # Fragments play even after a kill. Closing turns the file into an ordinary one.
+        muxing = {"movflags": "+hybrid_fragmented", "frag_duration": "2000000", "flush_packets": "1"}
+        self._container = av.open(f"file:{path}", "w", format="mp4", options=muxing)
         # No B-frames: they make a file's length wrong when its frames are unevenly spaced.
         options = {"preset": "ultrafast", "crf": "21", "bf": "0"}
         self._stream: Any = self._container.add_stream("libx264", 1 / (timing.duration * timing.tick), options)

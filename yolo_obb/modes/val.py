@@ -63,10 +63,10 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
     else:
         paired = pair_classes(model.metadata.names, split.names)
         context |= {"model": str(model.path), **_caveats(model, split, paired.tolist())}
-        pipeline = model.pipeline(settings)
+        pipeline = model.pipeline(settings, for_scoring=True)
         scored = paired if pipeline.classes is None else paired[pipeline.classes]
         metrics = score(split, detect(pipeline, split), settings, scored, folder)
-        metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, **vars(pipeline.scaling))
+        metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, **pipeline.scaling_keys)
         context |= {"runtime": pipeline.backend.description, "capped_images": pipeline.capped_frames}
     metrics = replace(metrics, context=context | {"unreadable": split.unreadable})
     metrics.show()

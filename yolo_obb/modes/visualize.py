@@ -1,5 +1,6 @@
 """`predict visualize=`: what chosen rows of the network see."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -32,10 +33,11 @@ class FeatureMaps:
             self._network.rows[number].register_forward_hook(keep)
 
     @torch.inference_mode()
-    def write(self, frame: Frame, folder: Path) -> None:
+    def write(self, frame: Frame, zoom: float, folder: Path) -> None:
         """For a tiled frame, the maps of its first tile."""
         metadata = self._pipeline.metadata
-        view = next(self._pipeline.scaling.views(frame.image, metadata.stride, metadata.inference.padding))
+        scaling = replace(self._pipeline.scaling, zoom=zoom)
+        view = next(scaling.views(frame, metadata.stride, metadata.inference.padding))
         self._network.maps(torch.from_numpy(view.pixels)[None])
         for number, output in self._outputs.items():
             parts = {"": output} if isinstance(output, Tensor) else {f"_{i}": part for i, part in enumerate(output)}

@@ -39,3 +39,18 @@ def covered_cells(images: Tensor, corners: Tensor, shape: tuple[int, int, int]) 
     for y, x, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
         marks.index_put_((images, y, x), marks.new_tensor(sign), accumulate=True)
     return marks.cumsum(1).cumsum(2)[:, :rows, :columns] > 0
+
+
+def aligned_iou(boxes: Tensor, labels: Tensor) -> Tensor:
+    """A smooth estimate of the IoU of paired (N, 5) cx, cy, sides and radians: exact when their edges are parallel."""
+    turn = boxes[:, 4] - labels[:, 4]
+    quarters = (turn.detach() / (math.pi / 2)).round()
+    sides = torch.where(quarters[:, None] % 2 == 0, boxes[:, 2:4], boxes[:, 2:4].flip(1))
+    cos, sin, (x, y) = labels[:, 4].cos(), labels[:, 4].sin(), (boxes[:, :2] - labels[:, :2]).unbind(1)
+    apart = torch.stack([x * cos + y * sin, y * cos - x * sin], 1).abs()
+    common = ((sides + labels[:, 2:4]) / 2 - apart).minimum(sides.minimum(labels[:, 2:4])).clamp(min=0)
+    # A turn of t radians moves (length² + width²) t / 4 of a box's area out of its old place, while t is small.
+    label_area = labels[:, 2] * labels[:, 3]
+    lost = (turn - quarters * (math.pi / 2)).abs() * labels[:, 2:4].square().sum(1) / (4 * label_area)
+    shared = common[:, 0] * common[:, 1] / (1 + lost)
+    return shared / (sides[:, 0] * sides[:, 1] + label_area - shared)

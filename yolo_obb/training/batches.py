@@ -14,11 +14,16 @@ from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.metadata import Metadata
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.structures import Boxes
-from yolo_obb.training.augment import Canvas, Piece, Sample, compose, mixed, recoloured
+from yolo_obb.training.appearance import is_grey, restyled
+from yolo_obb.training.augment import Canvas, Piece, Sample, compose, mixed
 from yolo_obb.training.images import TrainingImages
+from yolo_obb.training.mining import FalseAlarms
+from yolo_obb.training.pasting import add_decoy, with_object
 from yolo_obb.training.stitching import grids
 
 _CROP_JITTER = 0.35  # how far a crop's centre strays from its object, as a share of its side
+_PASTE_TRIES = 4
+_DECOYS = 0.5  # for each pasted object
 _STEPS_A_SIZE = 10  # in multi-scale training
 _SMALLEST_CROP, _LARGEST_CROP = 128, 1024
 
@@ -43,6 +48,7 @@ class Batches:
         self.images, self.settings, self.metadata = images, settings, metadata
         self._objects = np.flatnonzero(~images.boxes.ignored)
         self._owners = images.split.owners
+        self.false_alarms = FalseAlarms(images, settings.seed)
         # Crowded images and common classes would otherwise supply nearly all the crops.
         owners, classes = self._owners[self._objects], images.boxes.classes[self._objects]
         weights = np.bincount(owners)[owners] ** -0.5
@@ -77,7 +83,7 @@ class Batches:
             sample = self._sample(piece, place, random)
             if not place.is_closing and random.random() < self.settings.mixup:
                 sample = mixed(sample, self._sample(self._piece(None, random)[1], place, random), self.settings, random)
-            pixels.append(recoloured(sample.pixels, self.settings, random))
+            pixels.append(restyled(sample.pixels, self.settings, random))
             labels.append(sample.labels)
             files.append(self.images.split.images[index])
         choices = grids(batch, self.crop) if self.crop and self.settings.stitch else [(1, 1)]
@@ -87,9 +93,27 @@ class Batches:
         pieces = [piece]
         if not place.is_closing and random.random() < self.settings.mosaic:
             pieces += [self._piece(None, random)[1] for _ in range(3)]
-            pieces = [pieces[i].window(*self.size) for i in random.permutation(4)]
+            pieces = [pieces[i].window(*self.size, self.settings.visible) for i in random.permutation(4)]
         shift = _CROP_JITTER if self.crop else self.settings.translate
-        return compose(pieces, self._canvas(place), shift, self.settings, random)
+        sample = compose(pieces, self._canvas(place), shift, self.settings, random)
+        if self.settings.copy_paste and random.random() < self.settings.copy_paste:
+            return self._with_pasted(sample, is_grey(piece.pixels), random)
+        return sample
+
+    def _with_pasted(self, sample: Sample, wants_grey: bool, random: Generator) -> Sample:
+        # A thermal blob on a daylight road would teach that any smudge is an object.
+        for _ in range(_PASTE_TRIES):
+            chosen = self._draw_object(random)
+            owner, label = self._owners[chosen], self.images.boxes[chosen : chosen + 1]
+            if (image := self.images.image(owner)) is not None and is_grey(image) == wants_grey:
+                sample = with_object(sample, image, label, self.settings, random)
+                if random.random() < _DECOYS:
+                    add_decoy(sample, Sample(image, self.images.labels(owner)), label, self.settings, random)
+                break
+        return sample
+
+    def _draw_object(self, random: Generator) -> int:
+        return int(self._objects[np.searchsorted(self._draws, random.random() * self._draws[-1])])
 
     def _canvas(self, place: Place) -> Canvas:
         (smallest, largest), stride, side = self.settings.multi_scale, self.metadata.stride, max(self.size)
@@ -103,8 +127,10 @@ class Batches:
 
     def _piece(self, index: int | None, random: Generator) -> tuple[int, Piece]:
         if self.crop and random.random() >= self.settings.background:
-            chosen = self._objects[np.searchsorted(self._draws, random.random() * self._draws[-1])]
+            chosen = self._draw_object(random)
             index, focus = int(self._owners[chosen]), self.images.boxes.corners[chosen].mean(0)
+        elif len(self.false_alarms) and random.random() < self.settings.mining:
+            index, focus = self.false_alarms.draw(random)
         else:
             index = int(random.integers(len(self.images))) if index is None else index
             size = self.images.sizes[index, ::-1]
@@ -118,7 +144,7 @@ class Batches:
 def _crop_for(objects: Boxes) -> int:
     """Room for all but the longest objects, with some of their surroundings."""
     length = np.percentile(to_rectangles(objects.corners)[:, 2], 98)
-    return int(np.clip(math.ceil(1.25 * length / 32) * 32, _SMALLEST_CROP, _LARGEST_CROP))
+    return int(np.clip(math.ceil(1.5 * length / 32) * 32, _SMALLEST_CROP, _LARGEST_CROP))
 
 
 def to_targets(labels: list[Boxes]) -> Targets:

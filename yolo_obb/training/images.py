@@ -9,8 +9,11 @@ from yolo_obb import config
 from yolo_obb.datasets.split import Split
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.inference.views import Scaling
+from yolo_obb.inference.zoom import zoom_for
 from yolo_obb.media.images import resized
 from yolo_obb.structures import Array, Boxes
+
+_WORKABLE_LENGTHS, _BEST_LENGTH = (20, 100), 48  # pixels
 
 
 class TrainingImages:
@@ -18,10 +21,12 @@ class TrainingImages:
 
     def __init__(self, split: Split, settings: config.Train) -> None:
         self.split = split
-        self.scaling = Scaling(**{name: getattr(settings, name) for name in config.SCALING_KEYS})
+        zoom = _zoom_for_labels(split.boxes) if settings.zoom == "auto" else settings.zoom
+        self.scaling = Scaling(settings.imgsz, zoom, settings.tile, settings.tile_overlap)
         self.sizes = np.array([self.scaling.scaled(height, width) for height, width in split.sizes.tolist()])
         factors = (self.sizes / split.sizes)[split.owners, None, ::-1]
         self.boxes = split.boxes.replace(corners=to_corners(to_rectangles(split.boxes.corners * factors)))
+        self.object_length = max(_median_length(self.boxes), 1)
         self._held: list[Array | None] = []
 
     def __len__(self) -> int:
@@ -41,3 +46,12 @@ class TrainingImages:
 
     def labels(self, index: int) -> Boxes:
         return self.boxes[self.split.starts[index] : self.split.starts[index + 1]]
+
+
+def _median_length(labels: Boxes) -> float:
+    return float(np.median(to_rectangles(labels.corners[~labels.ignored])[:, 2]))
+
+
+def _zoom_for_labels(labels: Boxes) -> float:
+    length, (shortest, longest) = _median_length(labels), _WORKABLE_LENGTHS
+    return 1.0 if shortest <= length <= longest else float(np.clip(zoom_for(length, _BEST_LENGTH), 1 / 16, 2))

@@ -30,6 +30,7 @@ from yolo_obb.training.schedule import Schedule
 from yolo_obb.training.state import save_state
 
 _SAMPLE_BATCHES = 3
+_MINED_SHARE = 0.3  # pixels searched for false alarms, for each one trained on: about a twentieth of the time
 _UPKEEP_SHARE = 0.06  # of a `time=` run, at most, goes to scoring; as much again to saving
 
 
@@ -50,6 +51,9 @@ class Loop:
         self._started = time.monotonic() - self.schedule.seconds - seconds_spent
         is_last = False
         while not is_last:
+            if self.history and self.settings.mining and self.batches.crop:
+                pixels = _MINED_SHARE * self.batches.samples * self.batches.crop**2
+                self.batches.false_alarms.search(self._backend(), self.metadata, pixels)
             epoch: Epoch = {"epoch": len(self.history) + 1, **self._train_epoch(folder), "lr": self.schedule.rate}
             is_last = self.schedule.progress >= 1
             is_scored = is_last or (self.settings.val and self._can_afford(self._scoring_seconds))
@@ -112,12 +116,13 @@ class Loop:
             f"starts with {batch.files[0]}. {cause}. Weights saved by earlier epochs are kept."
         )
 
+    def _backend(self) -> PyTorchBackend:
+        return PyTorchBackend(self.learner.average, self.learner.device, self.settings.amp)
+
     def _score(self) -> Epoch:
         started = time.monotonic()
-        backend = PyTorchBackend(self.learner.average, self.learner.device, self.settings.amp)
-        summary = score(
-            self.val, detect(Pipeline(backend, self.metadata, self.scoring), self.val), self.scoring
-        ).summary()
+        pipeline = Pipeline(self._backend(), self.metadata, self.scoring, for_scoring=True)
+        summary = score(self.val, detect(pipeline, self.val), self.scoring).summary()
         self._scoring_seconds += time.monotonic() - started
         return {name: summary[name] for name in SCORES}
 
@@ -137,6 +142,7 @@ class Loop:
             "settings": self.settings.model_dump(mode="json"),
             "metadata": self.metadata.model_dump_json(),
             "learner": self.learner.state_dict(),
+            "false_alarms": self.batches.false_alarms.state_dict(),
             "history": self.history,
             "seconds": self.schedule.seconds,
             "steps": self.schedule.steps,
@@ -144,6 +150,8 @@ class Loop:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
+        if self.settings.mining:
+            self.batches.false_alarms.load_state_dict(state["false_alarms"])
         self.history, self.schedule.seconds, self.schedule.steps = state["history"], state["seconds"], state["steps"]
 
 

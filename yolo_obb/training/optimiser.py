@@ -5,12 +5,13 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from yolo_obb import config
 from yolo_obb.backends.pytorch import half_type
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.base import Targets
+from yolo_obb.training.muon import Muon
 from yolo_obb.training.precision import mixed_precision
 from yolo_obb.training.schedule import Schedule
 from yolo_obb.training.stitching import stitched, unstitched
@@ -27,7 +28,7 @@ class Learner:
             name: gain if getattr(settings, name, None) is None else getattr(settings, name)
             for name, gain in network.head.gains.items()
         }
-        self.optimiser = _optimiser(network, settings)
+        self.optimisers = _optimisers(network, settings, self.half)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
         self._updates = self._pending = 0
         self._live, self._averaged = (
@@ -51,17 +52,19 @@ class Learner:
         if self._pending < (1 if force else schedule.accumulation):
             return
         settings, warmth = self.settings, schedule.warmth
-        for group in self.optimiser.param_groups:
+        for group in (group for one in self.optimisers.values() for group in one.param_groups):
             start = settings.warmup_bias_lr if group["is_bias"] and settings.optimizer == "SGD" else 0
             group["lr"] = start + (schedule.rate - start) * warmth
             if "momentum" in group:
                 group["momentum"] = settings.warmup_momentum + (settings.momentum - settings.warmup_momentum) * warmth
-        self._scaler.unscale_(self.optimiser)
+        for optimiser in self.optimisers.values():
+            self._scaler.unscale_(optimiser)
         if settings.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), settings.clip_norm, foreach=True)
-        self._scaler.step(self.optimiser)
+        for optimiser in self.optimisers.values():
+            self._scaler.step(optimiser)
+            optimiser.zero_grad()
         self._scaler.update()
-        self.optimiser.zero_grad()
         self._updates, self._pending = self._updates + 1, 0
         decay = 0.9999 * (1 - math.exp(-self._updates / 2000))
         torch._foreach_lerp_(self._averaged, self._live, max(1 - decay, 1 / (1 + _LONGEST_MEMORY * self._updates)))
@@ -76,20 +79,28 @@ class Learner:
         self._updates = state["updates"]
 
     def _parts(self) -> dict[str, Any]:
-        return {"network": self.network, "average": self.average, "optimiser": self.optimiser, "scaler": self._scaler}
+        return {"network": self.network, "average": self.average, "scaler": self._scaler, **self.optimisers}
 
 
-def _optimiser(network: Network, settings: config.Train) -> torch.optim.Optimizer:
+def _optimisers(network: Network, settings: config.Train, half: torch.dtype | None) -> dict[str, torch.optim.Optimizer]:
+    # Muon suits the hidden convolutions. The first, depthwise ones and the head's layers stay with AdamW.
+    hidden = [layer for layer in network.rows[:-1].modules() if isinstance(layer, nn.Conv2d) and layer.groups == 1][1:]
+    orthogonal = dict.fromkeys(layer.weight for layer in hidden if settings.optimizer == "Muon")
     kernels, biases, gains = list[Tensor](), list[Tensor](), list[Tensor]()
     for name, parameter in network.named_parameters():
-        (kernels if parameter.ndim > 1 else biases if "bias" in name else gains).append(parameter)
+        if parameter not in orthogonal:
+            (kernels if parameter.ndim > 1 else biases if "bias" in name else gains).append(parameter)
     groups = [
         {"params": kernels, "weight_decay": settings.weight_decay, "is_bias": False},
         {"params": gains, "weight_decay": settings.weight_decay * settings.decay_all, "is_bias": False},
         {"params": biases, "weight_decay": settings.weight_decay * settings.decay_all, "is_bias": True},
     ]
-    if settings.optimizer == "AdamW":
-        return torch.optim.AdamW(groups, settings.lr0, (settings.momentum, 0.999), fused=True)
-    return torch.optim.SGD(
-        groups, settings.lr0, settings.momentum, nesterov=settings.nesterov and settings.momentum > 0, foreach=True
-    )
+    if settings.optimizer == "SGD":
+        nesterov = settings.nesterov and settings.momentum > 0
+        return {"optimiser": torch.optim.SGD(groups, settings.lr0, settings.momentum, nesterov=nesterov, foreach=True)}
+    adamw = torch.optim.AdamW(groups, settings.lr0, (settings.momentum, 0.999), fused=True)
+    if not orthogonal:
+        return {"optimiser": adamw}
+    group = groups[0] | {"params": list(orthogonal)}
+    dtype = torch.bfloat16 if half == torch.bfloat16 else torch.float32
+    return {"optimiser": adamw, "muon": Muon([group], settings.lr0, settings.momentum, dtype)}

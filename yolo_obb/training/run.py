@@ -59,8 +59,9 @@ class Run:
         console.say(
             f"Training on {self.device} in {precision}: {len(self.train):,} images, "
             f"{batches.samples:,} {'crops' if batches.crop else 'samples'} of {width}x{height} an epoch"
+            + (f", at zoom={zoom:.3g}" if (zoom := self.images.scaling.zoom) != 1 else "")
         )
-        scoring = config.Val(ap=self.dataset.keys.ap, batch=8 if is_gpu else 1)
+        scoring = config.Val(ap=self.dataset.keys.ap)
         return Loop(learner, batches, workers, self.val, scoring, metadata)
 
     def complete(self, loop: Loop, folder: Path) -> None:
@@ -89,7 +90,10 @@ def train_new(call: config.Train) -> tuple[Run, Path]:
     objects = run.images.boxes[~run.images.boxes.ignored]
     if change := network.head.adapt(objects.corners):
         console.say(change)
-    remembered = vars(run.images.scaling) | {"trained_on": " ".join(sorted(seen))}
+    remembered = vars(run.images.scaling) | {
+        "object_length": round(run.images.object_length, 1),
+        "trained_on": " ".join(sorted(seen)),
+    }
     loop = run.loop(network, describe(network, run.dataset.names).model_copy(update=remembered))
     folder = files.ResultFolder(config.result_folder(call, "train"), call.exist_ok).path
     run.complete(loop, folder)

@@ -7,6 +7,7 @@ from yolo_obb.nn.blocks import (  # noqa: F401
     context_guided,
     deformable,
     involution,
+    plain,
     pointwise,
     separable,
     sppfx,

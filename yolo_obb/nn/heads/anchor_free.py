@@ -16,9 +16,9 @@ from yolo_obb.architecture import Architecture
 from yolo_obb.nn.heads.base import Head, Level, Targets
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.heads.task_aligned import Grid, assign, cells_inside
-from yolo_obb.nn.losses import covered_cells
 from yolo_obb.nn.registry import register
 
+_CELLS_A_LABEL, _SCORE_POWER, _OVERLAP_POWER = 10, 0.5, 6.0
 _THINNEST = 2  # pixels; thinner labels make ProbIoU unstable
 
 
@@ -93,16 +93,13 @@ class OBB(Head):
         cell = labels.images[label] * len(points) + place
         guessed = self._boxes(all_values.detach()[cell], points[place])
         guessed[:, :4] *= strides[place]
-        cell, label, quality = assign(
-            label, cell, truth[label], guessed, logits.detach()[cell, labels.classes[label]].sigmoid()
-        )
+        overlap = upstream.probiou(truth[label], guessed).squeeze(-1).clamp(min=0)
+        fit = logits.detach()[cell, labels.classes[label]].sigmoid() ** _SCORE_POWER * overlap**_OVERLAP_POWER
+        chosen, quality = assign(label, cell, overlap, fit, _CELLS_A_LABEL)
+        cell, label = cell[chosen], label[chosen]
 
         wanted_scores = torch.zeros_like(logits).index_put_((cell, labels.classes[label]), quality)
-        covered = [
-            covered_cells(ignored.images, ignored.corners / stride, (len(maps[0]), *shape)).flatten(1)
-            for shape, stride in zip(*grid, strict=True)
-        ]
-        judged = (~torch.cat(covered, 1)).flatten().float().index_put_((cell,), labels.weights[label])
+        judged = grid.uncovered(ignored, len(maps[0])).float().index_put_((cell,), labels.weights[label])
         place, total = cell % len(points), quality.sum().clamp(min=1)
         wanted = torch.cat([truth[label, :4] / strides[place], truth[label, 4:]], 1)
         input_size = truth.new_tensor(grid.shapes[0][::-1]) * self.strides[0]

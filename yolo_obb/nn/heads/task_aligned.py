@@ -9,10 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from yolo_obb.upstream import probiou
-
-_CELLS_A_LABEL = 10
-_SCORE_POWER, _OVERLAP_POWER = 0.5, 6.0
+from yolo_obb.nn.heads.base import Targets
+from yolo_obb.nn.losses import covered_cells
 
 
 class Grid(NamedTuple):
@@ -29,11 +27,13 @@ class Grid(NamedTuple):
         strides = [torch.full((len(level), 1), stride) for level, stride in zip(cells, self.strides, strict=True)]
         return torch.cat(cells).float().to(device), torch.cat(strides).float().to(device)
 
-
-class Assignment(NamedTuple):
-    cells: Tensor  # counted through the whole batch
-    labels: Tensor
-    quality: Tensor  # the score that each of these cells should give
+    def uncovered(self, boxes: Targets, batch: int) -> Tensor:
+        """A flat mask, through the whole batch, of the cells that none of the boxes touches."""
+        covered = [
+            covered_cells(boxes.images, boxes.corners / stride, (batch, *shape)).flatten(1)
+            for shape, stride in zip(self.shapes, self.strides, strict=True)
+        ]
+        return ~torch.cat(covered, 1).flatten()
 
 
 def cells_inside(boxes: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
@@ -60,25 +60,24 @@ def cells_inside(boxes: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def assign(label: Tensor, cell: Tensor, wanted: Tensor, predicted: Tensor, scores: Tensor) -> Assignment:
-    """From pairs, with each one's label box, predicted box, and score for the label's class."""
-    overlap = probiou(wanted, predicted).squeeze(-1).clamp(min=0)
-    fit = scores**_SCORE_POWER * overlap**_OVERLAP_POWER
-    is_chosen = _rank(label, fit) < _CELLS_A_LABEL
+def assign(label: Tensor, cell: Tensor, overlap: Tensor, fit: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """From pairs, each label's `most` that fit best: their positions, and the score that each should give."""
+    is_chosen = rank(label, fit) < most
     # A cell that several labels choose goes to the label that it overlaps most.
     place = cell.unique(return_inverse=True)[1]
     claims = torch.zeros_like(place).index_add_(0, place, is_chosen.long())[place]
-    is_chosen = torch.where(claims > 1, _rank(cell, overlap) == 0, is_chosen)
-    label, cell, overlap, fit = label[is_chosen], cell[is_chosen], overlap[is_chosen], fit[is_chosen]
+    is_chosen = torch.where(claims > 1, rank(cell, overlap) == 0, is_chosen)
+    chosen = is_chosen.nonzero()[:, 0]
+    label, overlap, fit = label[chosen], overlap[chosen], fit[chosen]
 
     def best_of_label(values: Tensor) -> Tensor:
         place = label.unique(return_inverse=True)[1]
         return torch.zeros_like(values).scatter_reduce_(0, place, values, "amax")[place]
 
-    return Assignment(cell, label, fit * best_of_label(overlap) / (best_of_label(fit) + 1e-9))
+    return chosen, fit * best_of_label(overlap) / (best_of_label(fit) + 1e-9)
 
 
-def _rank(groups: Tensor, values: Tensor) -> Tensor:
+def rank(groups: Tensor, values: Tensor) -> Tensor:
     """Each value's place in its group, from 0 for the largest."""
     order = values.argsort(descending=True, stable=True)
     order = order[groups[order].argsort(stable=True)]

@@ -1,0 +1,72 @@
+"""The rows of detections.csv, which tracks.csv extends."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from yolo_obb.files import table_text
+from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.structures import Array, Boxes
+
+CORNER_COLUMNS = [f"{axis}{corner}" for corner in range(1, 5) for axis in "xy"]
+COLUMNS = ["source", "frame", "time_s", "class", "score", "cx", "cy", "length", "width", "angle_deg", *CORNER_COLUMNS]
+
+
+def box_columns(corners: Array) -> list[Array]:
+    geometry = np.hstack([to_rectangles(corners), corners.reshape(-1, 8)]).round(2)
+    geometry[geometry[:, 4] == 90, 4] = -90  # rounding must not leave the range
+    return list(geometry.T)
+
+
+def csv_cell(text: str) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow([table_text(text), ""])
+    return line.getvalue().removesuffix(",\r\n")
+
+
+def csv_lines(columns: Sequence[Array]) -> bytes:
+    """Text columns hold the results of `csv_cell`. NaN is written as an empty cell."""
+    cells, formats = np.empty((len(columns[0]), len(columns)), object), []
+    for number, column in enumerate(columns):
+        cells[:, number] = column
+        has_gaps = column.dtype == float and np.isnan(column).any()
+        if has_gaps:
+            cells[np.isnan(column), number] = ""
+        formats.append("%.12g" if column.dtype == float and not has_gaps else "%s")
+    return (f"{','.join(formats)}\r\n" * len(cells) % tuple(cells.ravel())).encode(errors="backslashreplace")
+
+
+class GrowingTable:
+    """A CSV file that is whole after every `add`, whatever then becomes of the process."""
+
+    def __init__(self, path: Path, header: Sequence[str]) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._path, self._file = path, path.open("wb", buffering=0)
+        self.add(f"{','.join(header)}\r\n".encode())
+
+    def add(self, lines: bytes) -> None:
+        length = self._file.tell()
+        try:
+            while lines:
+                lines = lines[self._file.write(lines) :]
+        except OSError as error:  # a full disk takes part of a row
+            self._file.truncate(length)
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class DetectionTable(GrowingTable):
+    def __init__(self, folder: Path, names: list[str]) -> None:
+        super().__init__(folder / "detections.csv", COLUMNS)
+        self._names = np.array([csv_cell(name) for name in names], object)
+
+    def add_frame(self, source: str, frame: int, seconds: float | None, boxes: Boxes) -> None:
+        start = np.full(
+            len(boxes), f"{csv_cell(source)},{frame},{'' if seconds is None else round(seconds, 6)}", object
+        )
+        self.add(csv_lines([start, self._names[boxes.classes], boxes.scores.round(5), *box_columns(boxes.corners)]))

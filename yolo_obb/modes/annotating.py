@@ -1,0 +1,75 @@
+"""What `predict` and `track` share: the checks before a run, the window, the progress bar and the summary."""
+
+import os
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from yolo_obb import config, console, files
+from yolo_obb.errors import InputError
+from yolo_obb.inference.pipeline import Pipeline
+from yolo_obb.inference.results import Result
+from yolo_obb.media.sources import Sources
+
+
+class Annotation(ABC):
+    """Checks the call at once; the work is done as `results()` is read."""
+
+    pipeline: Pipeline | None = None
+
+    def __init__(self, mode: str, settings: config.Annotate, sources: Sources, writes: bool) -> None:
+        self._mode, self.settings, self.sources, self.writes = mode, settings, sources, writes
+        self.folder = files.ResultFolder(config.result_folder(settings, mode), settings.exist_ok)
+        for source in sources.paths if writes and settings.exist_ok else []:
+            if Path(source).resolve().is_relative_to(self.folder.wanted.resolve()):
+                raise InputError(
+                    f"{source}: lies in the result folder, and could be overwritten. Choose another name=."
+                )
+        # Without a display, OpenCV's window toolkit aborts the whole process.
+        if settings.show and sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
+            raise InputError("show=True: there is no display")
+
+    @abstractmethod
+    def _results(self) -> Generator[Result, None, None]: ...
+
+    def results(self) -> Generator[Result, None, None]:
+        settings = self.settings
+        with closing(self._results()) as results:
+            for result in results:
+                if settings.show:
+                    cv2.imshow("yolo-obb", result.plot(line_width=settings.line_width, labels=settings.show_labels))
+                    cv2.waitKey(1 if result.input.timing else 500)
+                yield result
+        for problem in self.sources.unreadable:
+            console.warn(problem)
+        if self.writes:
+            console.say(f"Results are in {self.folder.path}")
+
+    def run(self) -> dict[str, Any]:
+        """Do all the work, and return its summary."""
+        frames = detections = 0
+        started, pipeline = time.perf_counter(), self.pipeline
+        with console.progress(self._mode, self.sources.expected_frames) as update, closing(self.results()) as results:
+            for frames, result in enumerate(results, 1):
+                detections += len(result)
+                update(frames, f"{detections:,} detections")
+        seconds, runtime = time.perf_counter() - started, pipeline.backend.description if pipeline else "saved boxes"
+        console.say(f"{detections:,} detections in {frames:,} frames; {frames / seconds:.1f} a second, from {runtime}")
+        if zooms := dict(pipeline.zooms.most_common()) if pipeline else {}:
+            console.say("zoom=auto chose " + ", ".join(f"{zoom:g} for {count:,}" for zoom, count in zooms.items()))
+        return {
+            "frames": frames,
+            "detections": detections,
+            "seconds": seconds,
+            "runtime": runtime,
+            "zooms": zooms,
+            "capped_frames": pipeline.capped_frames if pipeline else 0,
+            "save_dir": str(self.folder.path),
+            "unreadable": self.sources.unreadable,
+        }

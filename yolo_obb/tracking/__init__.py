@@ -1,0 +1,1 @@
+"""From detections in video to identities, speeds, counts and a report."""

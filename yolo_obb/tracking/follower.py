@@ -1,0 +1,75 @@
+"""Tracking as a clip plays: the camera, then identities, a frame at a time."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_obb import config
+from yolo_obb.geometry import affine
+from yolo_obb.inference.results import Result
+from yolo_obb.structures import Array, Boxes
+from yolo_obb.tracking.camera import STILL, Camera
+from yolo_obb.tracking.ledger import Moment
+from yolo_obb.tracking.overlay import Motion, TrackedResult
+from yolo_obb.tracking.sightings import sighted
+from yolo_obb.tracking.survey import Survey
+from yolo_obb.tracking.tracker import Tracker, is_parked
+from yolo_obb.tracking.vehicles import UNDER_WAY
+
+_TRAIL_SECONDS, _TRAIL_POINTS = 2.0, 20
+
+
+class Step(NamedTuple):
+    moment: Moment
+    sightings: Array
+    detected: Result
+    tracked: TrackedResult
+
+
+class Follower:
+    def __init__(self, settings: config.Track, survey: Survey) -> None:
+        self.tracker, self._survey = Tracker(settings.track_conf), survey
+        self._camera = Camera() if settings.stabilize else None
+        self._steps, self._trailed = 0, -np.inf
+        self._trails: dict[int, deque[list[float]]] = {}
+
+    def follow(self, result: Result) -> Step:
+        boxes, seconds = result.detections, result.time_s or 0.0
+        pose = self._camera.locate(result.orig_img, boxes.corners, seconds) if self._camera else STILL
+        moment = Moment(result.path, result.frame, seconds, result.orig_shape, pose)
+        sightings, owners = self.identify(moment, boxes)
+        rows = np.flatnonzero(np.append(self.tracker.tracks["id"], 0)[owners])
+        tracks = self.tracker.tracks[owners[rows]]
+        return Step(moment, sightings, result, TrackedResult(result, rows, tracks, self._motion(moment, tracks)))
+
+    def identify(self, moment: Moment, boxes: Boxes) -> tuple[Array, Array]:
+        """The boxes as sightings, and the position of each one's track, or -1."""
+        to_frame = np.linalg.inv(moment.pose.to_ground)
+
+        def in_view(points: Array) -> Array:
+            return affine.within(affine.project(to_frame, points), moment.shape[::-1])
+
+        sightings = sighted(boxes, moment.pose.to_ground, moment.shape, self._steps, moment.seconds)
+        self._steps += 1
+        return sightings, self.tracker.update(sightings, moment.seconds, moment.pose.shot, in_view)
+
+    def _motion(self, moment: Moment, tracks: Array) -> Motion:
+        speeds = np.linalg.norm(tracks["state"][:, 2:], axis=1)
+        is_moving = (
+            (speeds > 2 * UNDER_WAY * tracks["sides"][:, 0]) & ~is_parked(tracks) & (tracks["rested"] > tracks["born"])
+        )
+        places = dict(zip(tracks["key"][is_moving].tolist(), tracks["state"][is_moving, :2].tolist(), strict=True))
+        if moment.seconds >= self._trailed + _TRAIL_SECONDS / _TRAIL_POINTS:
+            alive, self._trailed = set(self.tracker.tracks["key"].tolist()), moment.seconds
+            self._trails = {key: trail for key, trail in self._trails.items() if key in alive}
+            for key, place in places.items():
+                self._trails.setdefault(key, deque(maxlen=_TRAIL_POINTS)).append(place)
+        trails = [
+            np.array([*self._trails.get(key, ()), places[key]] if key in places else [])
+            for key in tracks["key"].tolist()
+        ]
+        is_known = not moment.pose.shot
+        scale = self._survey.metres_a_pixel(tracks["sides"][:, 0])
+        speeds = np.where(is_moving & is_known, speeds, np.nan)
+        return Motion(moment.pose.to_ground, speeds, trails, scale, self._survey.gates * is_known)

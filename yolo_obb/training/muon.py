@@ -1,0 +1,52 @@
+"""Muon (Jordan et al., 2024): momentum, with each kernel's update replaced by the nearest orthogonal matrix."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+_ADAM_SIZE = 0.2  # the RMS of AdamW's updates; matching it lets the two share a learning rate and a decay
+
+
+class Muon(torch.optim.Optimizer):
+    """PyTorch's own takes only matrices, one at a time, and always in bfloat16, which many CPUs only emulate."""
+
+    def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float, dtype: torch.dtype) -> None:
+        super().__init__(groups, {"lr": lr, "beta": momentum})
+        self._dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for kernel in group["params"]:
+                if kernel.grad is not None:
+                    by_shape[kernel.shape].append(kernel)
+            for kernels in by_shape.values():
+                self._update(kernels, group["lr"], group["beta"], group["weight_decay"])
+
+    def _update(self, kernels: list[Tensor], rate: float, beta: float, decay: float) -> None:
+        # With channels last, as kernels are stored, these are views.
+        gradients = torch.stack([kernel.grad.movedim(1, -1).flatten(1) for kernel in kernels])  # type: ignore[union-attr]
+        state = self.state[kernels[0]]
+        if not state:
+            state["momentum"] = torch.zeros_like(gradients)
+        updates = _orthogonal(gradients.lerp_(state["momentum"].lerp_(gradients, 1 - beta), beta).to(self._dtype))
+        size = rate * _ADAM_SIZE * max(updates.shape[1:]) ** 0.5
+        for kernel, update in zip(kernels, updates, strict=True):
+            stored = kernel.movedim(1, -1)
+            stored.mul_(1 - rate * decay).sub_(update.reshape(stored.shape), alpha=size)
+
+
+def _orthogonal(matrices: Tensor) -> Tensor:
+    """Newton-Schulz iterations, which bring every singular value near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
+    a, b, c = _QUINTIC
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(_ITERATIONS):
+        gram = matrices @ matrices.mT
+        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices
