@@ -22,6 +22,7 @@ head:
 inference:
   iou: 0.4
   vote: true
+  trim: true
   padding: 0  # what the first convolution sees beyond a frame's edge
 
 recipe:

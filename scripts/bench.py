@@ -1,22 +1,26 @@
 """Times us beside a peer, in one process, warm, taking turns. Run it on an idle machine.
 
 python scripts/bench.py predict WEIGHTS SOURCE    the default path against plain eager PyTorch
+python scripts/bench.py modes PEER_PT DATA        each mode beside Ultralytics', on the same weights
+python scripts/bench.py score REFEREE_PY          5,000 images' saved predictions, against a plain scorer
 python scripts/bench.py nms                       against Ultralytics' rotated NMS
 python scripts/bench.py index IMAGE               against Ultralytics' dataset scan, on copies of one image
 """
 
 import argparse
 import os
+import runpy
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
+from bench_modes import CASES, bench_modes
 from racing import Contenders, race
 from torch import Tensor
 
-from yolo_obb import config, files
+from yolo_obb import YOLO, config, files
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
@@ -25,6 +29,7 @@ from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.loader import open_model
+from yolo_obb.media.images import write_image
 from yolo_obb.media.sources import Sources
 from yolo_obb.nn.deploy import Decode, folded
 from yolo_obb.nn.graph import Network
@@ -120,6 +125,36 @@ def bench_index(arguments: argparse.Namespace) -> None:
             race(contenders, arguments.rounds)
 
 
+def bench_score(arguments: argparse.Namespace) -> None:
+    referee, random = runpy.run_path(arguments.referee)["score"], np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        for number in range(5000):
+            truth = random.uniform((50, 50, 20, 8, -90), (590, 460, 60, 20, 90), (10, 5))
+            found, classes = (
+                truth.repeat(3, 0) + random.normal(0, (3, 3, 3, 1, 6), (30, 5)),
+                random.integers(2, size=10),
+            )
+            write_image(root / f"images/{number}.png", np.zeros((32, 40), np.uint8))
+            write_labels(root / f"labels/{number}.txt", Boxes.of(to_corners(truth), classes), 512, 640)
+            write_labels(
+                root / f"found/{number}.txt",
+                Boxes.of(to_corners(found), classes.repeat(3), random.random(30)),
+                512,
+                640,
+                True,
+            )
+        files.write_yaml(root / "data.yaml", {"val": "images", "names": ["car", "bus"]})
+        keys, results = {"data": root / "data.yaml", "predictions": root / "found", "verbose": False}, {}
+        contenders: Contenders = {
+            "the referee": lambda: results.update(referee=referee(root / "labels", root / "found")["mAP50-95"]),
+            "ours": lambda: results.update(ours=YOLO().val(**keys).map),
+        }
+        print("5,000 images, each with 10 labels and 30 predictions")
+        race(contenders, arguments.rounds)
+        print(f"mAP50-95: {results}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
@@ -128,6 +163,14 @@ def main() -> None:
     predict.add_argument("weights", type=Path)
     predict.add_argument("source")
     predict.set_defaults(run=bench_predict)
+    modes = benches.add_parser("modes")
+    modes.add_argument("peer", type=Path)
+    modes.add_argument("data", type=Path)
+    modes.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    modes.set_defaults(run=bench_modes)
+    score = benches.add_parser("score")
+    score.add_argument("referee", help="a Python file with score(labels, predictions), which takes two folders")
+    score.set_defaults(run=bench_score)
     benches.add_parser("nms").set_defaults(run=bench_nms)
     index = benches.add_parser("index")
     index.add_argument("image", type=Path)

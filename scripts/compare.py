@@ -2,6 +2,7 @@
 
 python scripts/compare.py train DATA [--minutes 30] [--peer WEIGHTS --peer-batches N]
 python scripts/compare.py speed SOURCE --peer WEIGHTS [--weights OURS]
+python scripts/compare.py track VIDEO --peer WEIGHTS
 
 `train` trains both from nothing on a dataset in YOLO's layout. Given a finished peer and its number of batches, it
 times a few batches here instead, to learn what that run would have taken. Training times leave out imports and the
@@ -11,40 +12,37 @@ closing score. `speed` times a folder of equal-sized images from file to boxes, 
 import argparse
 import contextlib
 import itertools
-import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from racing import Contenders, peer_model, print_table, race
+from racing import Contenders, copy_for_peer, peer_model, print_table, process, race
+from ultralytics.utils import DEFAULT_CFG
 
-from yolo_obb import YOLO, files
-from yolo_obb.datasets.description import read_dataset
+from yolo_obb import YOLO
 from yolo_obb.media.sources import Sources
 
+PEER_TRACKER = DEFAULT_CFG.tracker
 PEER_KEYS = {
-    "imgsz": 640, "batch": 8, "nbs": 8, "optimizer": "AdamW", "lr0": 0.002, "warmup_epochs": 0.5, "flipud": 0.5,
-    "close_mosaic": 1, "cache": "ram", "val": False, "plots": False, "amp": False,
+    "imgsz": 640,
+    "batch": 8,
+    "nbs": 8,
+    "optimizer": "AdamW",
+    "lr0": 0.002,
+    "warmup_epochs": 0.5,
+    "flipud": 0.5,
+    "close_mosaic": 1,
+    "cache": "ram",
+    "val": False,
+    "plots": False,
+    "amp": False,
 }
 
 
 class EnoughError(Exception):
     pass
-
-
-def copy_for_peer(data: Path, folder: Path) -> Path:
-    """Ultralytics writes caches beside the labels."""
-    dataset = read_dataset(data)
-    shutil.copytree(dataset.root, folder / "data", copy_function=shutil.copyfile)
-    for directory, _, _ in os.walk(folder / "data"):
-        os.chmod(directory, 0o755)
-    keys = {"path": str(folder / "data"), "train": dataset.keys.train, "val": dataset.keys.val, "names": dataset.names}
-    files.write_yaml(folder / "peer.yaml", keys)
-    return folder / "peer.yaml"
 
 
 def train_peer(data: Path, folder: Path, minutes: float, most_batches: int | None) -> list[float]:
@@ -66,9 +64,7 @@ def compare_training(arguments: argparse.Namespace, folder: Path) -> None:
     ends = train_peer(arguments.data, folder, arguments.minutes, arguments.timed_batches if arguments.peer else None)
     minutes = (ends[-1] - ends[0]) / 60
     if arguments.peer:
-        minutes = (
-            arguments.peer_batches * statistics.fmean(b - a for a, b in itertools.pairwise(ends[3:])) / 60
-        )
+        minutes = arguments.peer_batches * statistics.fmean(b - a for a, b in itertools.pairwise(ends[3:])) / 60
     peer = YOLO(arguments.peer or folder / "peer" / "weights" / "last.pt")
     runs = [("YOLO26n-obb", minutes, peer.val(data=arguments.data, verbose=False))]
     for share in arguments.shares:
@@ -91,7 +87,7 @@ def compare_speed(arguments: argparse.Namespace, folder: Path) -> None:
     paths = Sources(arguments.source).paths
     size = list(next(iter(Sources(paths[0]))).shape)
     weights = Path(shutil.copyfile(arguments.peer, folder / "peer.pt"))
-    peers = {"PyTorch, its default": peer_model(weights)}
+    peers = {"PyTorch, its default of one thread": peer_model(weights, threads=1), "PyTorch": peer_model(weights)}
     for title, export in (
         ("ONNX Runtime", {"format": "onnx", "simplify": False}),
         ("OpenVINO", {"format": "openvino"}),
@@ -114,16 +110,33 @@ def compare_speed(arguments: argparse.Namespace, folder: Path) -> None:
     }
     race(calls, arguments.rounds, len(paths))
     print("One image, the whole process")
-    programs, shared = Path(sys.executable).parent, [f"source={paths[0]}", f"project={folder}"]
-    commands = {
-        "yolo obb predict": [programs / "yolo", "obb", "predict", f"model={weights}", *shared],
-        "yolo-obb predict": [programs / "yolo-obb", "predict", f"model={arguments.weights}", *shared],
-    }
-    processes: Contenders = {
-        title: lambda words=words: subprocess.run(words, check=True, capture_output=True)
-        for title, words in commands.items()
+    shared = f"source={paths[0]}", f"project={folder}"
+    processes = {
+        "yolo obb predict": process("yolo", "obb", "predict", f"model={weights}", *shared),
+        "yolo-obb predict": process("yolo-obb", "predict", f"model={arguments.weights}", *shared),
     }
     race(processes, arguments.rounds)
+
+
+def compare_tracking(arguments: argparse.Namespace, folder: Path) -> None:
+    ours = YOLO(arguments.weights)
+    first = next(ours.predict(arguments.source, stream=True, verbose=False))
+    size = [-(-round(side * first.zoom) // 32) * 32 for side in first.orig_shape]
+    peer = peer_model(
+        peer_model(shutil.copyfile(arguments.peer, folder / "peer.pt")).export(format="openvino", imgsz=size)
+    )
+    keys = {"stream": True, "verbose": False}
+    contenders: Contenders = {
+        f"YOLO26n-obb, OpenVINO, {name}": lambda name=name: sum(
+            map(len, peer.track(arguments.source, imgsz=size, tracker=name, **keys))
+        )
+        for name in arguments.trackers
+    }
+    contenders["FastDet, with every table and the report"] = lambda: sum(
+        map(len, ours.track(arguments.source, project=folder, **keys))
+    )
+    print(f"The network's input is {size[1]}x{size[0]}; time a frame")
+    race(contenders, arguments.rounds, Sources(arguments.source).expected_frames() or 1)
 
 
 def main() -> None:
@@ -138,12 +151,14 @@ def main() -> None:
     train.add_argument("--shares", type=float, nargs="*", default=[0.05, 1], help="of the peer's time, for FastDet")
     train.add_argument("--project", type=Path, help="keep FastDet's runs here")
     train.set_defaults(run=compare_training)
-    speed = comparisons.add_parser("speed")
-    speed.add_argument("source")
-    speed.add_argument("--peer", type=Path, required=True)
-    speed.add_argument("--weights", type=Path, help="by default the bundled ones")
-    speed.add_argument("--rounds", type=int, default=3)
-    speed.set_defaults(run=compare_speed)
+    for name, run in (("speed", compare_speed), ("track", compare_tracking)):
+        timing = comparisons.add_parser(name)
+        timing.add_argument("source")
+        timing.add_argument("--peer", type=Path, required=True)
+        timing.add_argument("--weights", type=Path, help="by default the bundled ones")
+        timing.add_argument("--rounds", type=int, default=3)
+        timing.set_defaults(run=run)
+    timing.add_argument("--trackers", nargs="+", default=[PEER_TRACKER], help="the peer's; they need `pip install lap`")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         arguments.run(arguments, Path(folder))

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is needed, then checks style, types and imports, and runs the tests. Arguments go to pytest.
+# Installs what is needed, then checks style, types and imports, runs the tests, and tries the wheel.
+# Arguments go to pytest.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 install dev
@@ -8,3 +9,4 @@ ruff format --check .
 mypy
 lint-imports
 pytest "$@"
+[ $# -gt 0 ] || scripts/check_install.sh wheel

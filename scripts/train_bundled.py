@@ -79,7 +79,9 @@ def with_markings(image: Array, labels: Boxes, random: Generator) -> Array:
             x, y = (20 + number * gap * length, 200) if kind == "dashes" else (150, 30 + number * gap * width)
             if kind == "arrows":
                 row = 100 + number * round(length * 0.7)
-                cv2.arrowedLine(stencil, (150, row), (150 + round(length), row), 255, round(width + 0.5), tipLength=0.25)
+                cv2.arrowedLine(
+                    stencil, (150, row), (150 + round(length), row), 255, round(width + 0.5), tipLength=0.25
+                )
             else:
                 stencil[round(y) : round(y + width) + 1, round(x) : round(x + length)] = 255
         placed = np.zeros_like(paint)
@@ -122,7 +124,12 @@ def write_mix(thermal: Path, visible: Path, folder: Path, left_out: list[str]) -
         for _ in range(0 if source in left_out else int(COPIES[source] - 1 + random.random())):
             copy = image if source == "thermal" or random.random() < 0.4 else with_markings(image, labels, random)
             copy = copy if source == "thermal" or random.random() < 0.6 else repainted(copy, labels, random)
-            write("train", copy, labels, np.exp(random.uniform(np.log(smallest), np.log(1 if source == "thermal" else SCALES[1]))))
+            write(
+                "train",
+                copy,
+                labels,
+                np.exp(random.uniform(np.log(smallest), np.log(1 if source == "thermal" else SCALES[1]))),
+            )
     for seed in range(RENDERED):
         image, labels = Scene(seed).frame()
         write("train", image, Boxes.of(labels.corners[~labels.ignored]), random.uniform(1, 1.8))

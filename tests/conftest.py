@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
-from yolo_obb import YOLO, cli
+from yolo_obb import YOLO, cli, console
 from yolo_obb.datasets.synthetic import write_dataset
 from yolo_obb.loader import runtimes
 
@@ -21,8 +21,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not runtimes.uses_gpu("auto"):
+        pytest.skip("needs a GPU")
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
+    console.set_verbose(True)
     monkeypatch.chdir(tmp_path)
 
 

@@ -54,11 +54,16 @@ def test_verbose_false_leaves_only_warnings(command):
     assert command("export", model="mldet-tiny.yaml", format="safetensors", verbose=False).err.startswith("warning")
 
 
-def test_demo_annotates_a_clip(command):
-    summary = command("demo", time=0.001).summary
+def test_demo_annotates_a_rendered_clip_or_the_users_file(command):
+    outcome = command("demo")
+    summary = outcome.summary
+    assert "drawn, not filmed" in outcome.err
     with av.open(summary["video"]) as video:
-        assert video.streams.video[0].frames == summary["frames"] == 100
-    assert len(read_table(Path(summary["save_dir"], "detections.csv"))) == summary["detections"]
+        assert video.streams.video[0].frames == summary["frames"] == 200
+        next(video.decode(video=0)).to_image().save("own.png")
+    assert summary["crossings"] > 10
+    summary = command("demo", source="own.png").summary
+    assert len(read_table(Path(summary["save_dir"], "detections.csv"))) == summary["detections"] > 10
 
 
 def test_nothing_connects_or_changes_the_process(few_scenes):
@@ -76,6 +81,8 @@ from yolo_obb import YOLO
 model = YOLO("mldet-tiny.yaml")
 model.train(data={str(few_scenes)!r}, epochs=1, plots=False)
 model.predict(numpy.zeros((64, 64), "uint8"), runtime="onnx")
+YOLO().export(int8=True, data={str(few_scenes)!r})
+YOLO().track([numpy.zeros((64, 64), "uint8")] * 3, fps=5, save=True)
 print(calls, state() == before, "openvino_telemetry" in sys.modules, os.environ["ORT_DISABLE_TELEMETRY"])
 """
     assert run_python(code).split() == ["[]", "True", "False", "1"]

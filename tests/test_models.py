@@ -23,7 +23,15 @@ from yolo_obb.training.precision import mixed_precision
 BUNDLED = sorted(path.name for path in catalog.bundled("models").glob("*.yaml"))
 BUNDLED += ["yolov8n-obb.yaml", "yolo11n-obb.yaml", "yolo26n-obb.yaml"]
 OPTIONS = "base: lodet-0.5.yaml\nvariables: {experts: 3, learned_dilation: true, form: four-value, squash: ideal}"
-EACH_HEAD = ["mldet-tiny.yaml", "lodet-0.5.yaml", "lodet-hbb.yaml", OPTIONS, "yolov8n-obb.yaml", "yolo26n-obb.yaml"]
+EACH_HEAD = [
+    "fastdet-s.yaml",
+    "mldet-tiny.yaml",
+    "lodet-0.5.yaml",
+    "lodet-hbb.yaml",
+    OPTIONS,
+    "yolov8n-obb.yaml",
+    "yolo26n-obb.yaml",
+]
 TABLE_A1 = [
     *(3520, 18560, 18816, 73984, 115712, 295424, 625152, 51762, 1051648, 656896, 131584, 0, 0, 361984, 33024, 0, 0),
     *(61252, 147712, 0, 176776, 1638912, 0, 963856, 33862, 276992, 0, 0, 460288, 8742, 68864, 0, 0, 123648, 2326),

@@ -111,7 +111,7 @@ def test_a_box_over_the_edge_gives_a_crop_and_labels_that_load_again(tmp_path):
     write_blank("images/a.jpg")
     frame = Frame(cv2.imread("images/a.jpg"), "=a.jpg", "a")
     settings = config.Predict(save=False, save_txt=True, save_conf=True, save_crop=True)
-    with Outputs(tmp_path, settings, ["=../car"], 0.5) as outputs:
+    with Outputs(tmp_path, settings, ["=../car"]) as outputs:
         outputs.write(Result(frame, boxes((5, 5, 40, 16, 30), scores=0.5), ["=../car"]))
     crop = cv2.imread("crops/=.._car/a_0.jpg")
     assert crop.shape == (16, 40, 3)

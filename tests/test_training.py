@@ -14,6 +14,7 @@ import yaml
 from helpers import boxes, read_table, write_file, write_yaml
 
 from yolo_obb import YOLO, catalog, config
+from yolo_obb.backends.onnx import import_onnxruntime
 from yolo_obb.checkpoint import read_metadata, read_tensors
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.media.images import write_image
@@ -42,7 +43,8 @@ def test_it_learns_rendered_scenes(trained, model):
         assert cv2.imread(str(trained / name)).std() > 5
 
 
-def test_it_learns_the_angle_of_squares(tmp_path):
+@pytest.mark.parametrize(("name", "epochs"), [("mldet-tiny.yaml", 12), ("fastdet.yaml", 8)])
+def test_it_learns_the_angle_of_squares(name, epochs, tmp_path):
     random = np.random.default_rng(0)
     for number in range(110):
         centres = np.array([(32, 32), (96, 32), (32, 96), (96, 96)]) + random.uniform(-8, 8, (4, 2))
@@ -53,13 +55,18 @@ def test_it_learns_the_angle_of_squares(tmp_path):
         write_image(tmp_path / f"images/{split}/{number}.png", image)
         write_labels(tmp_path / f"labels/{split}/{number}.txt", labels, 128, 128)
     data = write_yaml("data.yaml", train="images/train", val="images/val", names=["square"])
-    metrics = YOLO("mldet-tiny.yaml").train(data=data, crop=96, epochs=12, scale=0, val=False, plots=False)
+    metrics = YOLO(name).train(data=data, crop=96, epochs=epochs, scale=0, val=False, plots=False)
     # IoU 0.8 allows 16 degrees at most, so guessing the angle would give a third of the hits, and AP near 0.1.
     assert metrics.classes["square"].ap[6] > 0.6
 
 
 @pytest.mark.parametrize(
-    "recipe", [{}, {"model": "paper.yaml", "crop": None, "imgsz": 96, "batch": 2, "mosaic": 0.5, "close_mosaic": 1}]
+    "recipe",
+    [
+        {},
+        {"model": "fastdet.yaml"},
+        {"model": "paper.yaml", "crop": None, "imgsz": 96, "batch": 2, "mosaic": 0.5, "close_mosaic": 1},
+    ],
 )
 def test_two_epochs_and_two_resumed_equal_four_straight(recipe, command, brief, monkeypatch):
     write_file("paper.yaml", "base: mldet.yaml\nwidth_multiple: 0.25")
@@ -121,6 +128,19 @@ main(["train", "resume=True", "epochs=2"])
     assert len(load_state(LAST.parents[1])["history"]) == 2
 
 
+@pytest.mark.parametrize("victim", ["yolo_obb.training.loop.Loop._train_epoch", "yolo_obb.modes.train.score_split"])
+def test_a_run_that_ends_before_its_first_epoch_or_after_its_last_resumes(victim, command, brief, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(victim, interrupt)
+        command("train", 130, epochs=2, **brief)
+    command("train", resume=True)
+    assert len(read_table("runs/train/exp/results.csv")) == 2
+    assert Path("runs/train/exp/metrics.json").is_file()
+
+
 def test_a_loss_that_is_not_finite_stops_the_run_with_a_cause(command, brief):
     message = command("train", 2, epochs=3, optimizer="sgd", lr0=1e30, **brief).err
     assert "not finite" in message
@@ -175,6 +195,7 @@ def test_pretrained_finds_the_layers_behind_an_inserted_row(command, brief, weig
 
 
 def test_loader_threads_change_nothing(command, brief):
+    import_onnxruntime()  # after which workers are not forked
     command("train", epochs=1, workers=3, cache=False, name="other", **brief)
     command("train", epochs=1, **brief)
     other = read_tensors(Path("runs/train/other/weights/last.safetensors"))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from yolo_obb import config, console
+from yolo_obb import config, console, ranks
 from yolo_obb.errors import InputError
 from yolo_obb.inference.results import Result
 from yolo_obb.loader import open_model, use_plugins
@@ -16,7 +16,7 @@ _ASKS_FOR_FILES = ("save", "save_txt", "save_crop", "save_dota", "visualize", "p
 
 
 class YOLO:
-    """A model YAML, weights or an exported file. `val`, `predict` and `check` write files only when asked."""
+    """Weights, a model YAML or an exported file; by default the bundled weights. Files are written only when asked."""
 
     def __init__(self, model: str | Path | None = None, plugins: str | Path | Sequence[str | Path] = ()) -> None:
         settings = config.Model.parse({"model": model, "plugins": plugins})
@@ -67,6 +67,11 @@ class YOLO:
 
         return str(export(self._model, self._settings(config.Export, keys)))
 
+    def benchmark(self, **keys: Any) -> dict[str, Any]:
+        from yolo_obb.modes.benchmark import benchmark
+
+        return benchmark(self._model, self._settings(config.Benchmark, keys))
+
     def info(self, **keys: Any) -> dict[str, Any]:
         from yolo_obb.modes.info import info
 
@@ -99,7 +104,7 @@ class YOLO:
 
 def _parsed(mode: type[config.Settings], keys: dict[str, Any]) -> config.Settings:
     settings = mode.parse(keys)
-    console.set_verbose(settings.verbose)
+    console.set_verbose(settings.verbose and not ranks.own())
     return settings
 
 

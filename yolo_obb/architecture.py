@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from yolo_obb import catalog, config
+from yolo_obb import catalog, config, limits
 from yolo_obb.errors import InputError, nearest
 from yolo_obb.files import read_yaml
 from yolo_obb.metadata import InferenceDefaults
@@ -28,15 +28,27 @@ class Row(config.Schema):
 class Architecture(config.Schema):
     """A model YAML with its `base` applied, its scale chosen and every `from` made absolute."""
 
-    nc: config.Count = 80
+    nc: int = Field(default=80, ge=1, le=limits.MODEL_ARGUMENT)
     depth_multiple: float = Field(default=1.0, gt=0)
     width_multiple: float = Field(default=1.0, gt=0)
     max_channels: config.Count | None = None
     scale: str | None = None
     reg_max: config.Count = 16  # bins a distance, in Ultralytics' heads
-    rows: list[Row] = Field(min_length=1)
+    rows: list[Row] = Field(min_length=1, max_length=limits.MODEL_ROWS)
     recipe: dict[str, Any] = {}
     inference: InferenceDefaults = InferenceDefaults()
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        """Also for rows that come from a weights file, which `_numbered` has not made."""
+        if sum(row.repeats for row in self.rows) * max(self.depth_multiple, 1) > limits.MODEL_REPEATS:
+            raise ValueError(f"its rows repeat over {limits.MODEL_REPEATS:,} times in all, which is the limit")
+        for number, row in enumerate(self.rows):
+            if not row.sources or not all(IMAGE <= source < number for source, _ in row.sources):
+                raise ValueError(f"row {number} must read earlier rows")
+            if any(isinstance(value, int | float) and abs(value) > limits.MODEL_ARGUMENT for value in row.args):
+                raise ValueError(f"row {number} has an argument over the limit of {limits.MODEL_ARGUMENT:,}")
+        return self
 
 
 class _File(config.Schema):
@@ -111,6 +123,8 @@ def _read(name: Path, beside: Path, readers: tuple[Path, ...]) -> tuple[dict[str
 def _merged(content: dict[str, Any], path: Path, readers: tuple[Path, ...]) -> tuple[dict[str, Any], list[_Draft]]:
     """A file's keys and rows over those of its base."""
     file = _File.parse(content, path)
+    if len(file.backbone) + len(file.head) > limits.MODEL_ROWS:
+        raise InputError(f"{path}: has over {limits.MODEL_ROWS:,} rows, which is the limit")
     config.suggestions(file.recipe, f"{path}: recipe")
     InferenceDefaults.parse(file.inference, f"{path}: inference")
     keys, drafts = _read(Path(file.base), path.parent, (*readers, path.resolve())) if file.base else ({}, [])

@@ -8,6 +8,7 @@ from typing import Literal
 from yolo_obb.errors import InputError, nearest
 
 Kind = Literal["models", "data"]
+BUNDLED_WEIGHTS = "fastdet-vehicles.safetensors"
 _SCALED = re.compile(r"(yolov?\d+)([nsmlx])")
 
 

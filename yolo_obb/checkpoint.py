@@ -1,5 +1,7 @@
 """Weights files: safetensors, with the model's description in the header. Reading that needs no torch."""
 
+import re
+import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,12 +10,14 @@ from safetensors import SafetensorError, safe_open
 from yolo_obb import files
 from yolo_obb.architecture import Architecture
 from yolo_obb.errors import InputError, first_line
-from yolo_obb.metadata import METADATA_KEY, Metadata
+from yolo_obb.metadata import FORMAT_VERSION, METADATA_KEY, Metadata
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from yolo_obb.nn.graph import Network
+
+_CHECKSUM = re.compile(rb'("crc32":")([0-9a-f]{8})')
 
 
 def read_metadata(path: Path) -> Metadata:
@@ -36,15 +40,18 @@ def read_tensors(path: Path) -> dict[str, "Tensor"]:
     from safetensors.torch import load
 
     # Read, not mapped: a training run may replace the file.
-    return load(path.read_bytes())
+    content = path.read_bytes()
+    _check_sum(content, path)
+    return load(content)
 
 
 def load_network(path: Path) -> "Network":
     from yolo_obb.nn.graph import Network
 
-    network = Network(Architecture.parse(read_metadata(path).architecture, path), path)
+    architecture, tensors = read_metadata(path).architecture, read_tensors(path)
+    network = Network(Architecture.parse(architecture, path), path)
     try:
-        network.load_state_dict(read_tensors(path))
+        network.load_state_dict(tensors)
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:300]
         raise InputError(f"{path}: its tensors do not fit its blocks. Has a plugin changed? {detail}") from error
@@ -56,4 +63,14 @@ def save_weights(path: Path, network: "Network", metadata: Metadata) -> None:
 
     # Cloned, since safetensors refuses tensors that a user's block shares.
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
-    files.write(path, save(tensors, {METADATA_KEY: metadata.model_dump_json()}))
+    description = metadata.model_copy(update={"format_version": FORMAT_VERSION}).model_dump_json()
+    content = save(tensors, {METADATA_KEY: description, "crc32": "0" * 8})
+    files.write(path, _CHECKSUM.sub(rb"\g<1>%08x" % zlib.crc32(content), content, count=1))
+
+
+def _check_sum(content: bytes, path: Path) -> None:
+    """Of the whole file, with zeros in the sum's own place. Format version 1 has none."""
+    if (match := _CHECKSUM.search(content)) and zlib.crc32(_CHECKSUM.sub(rb"\g<1>00000000", content, count=1)) != int(
+        match[2], 16
+    ):
+        raise InputError(f"{path}: is damaged: its checksum does not match")

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
-from yolo_obb import config, console
+from yolo_obb import config, console, ranks
 from yolo_obb.errors import InputError, nearest
 
 DONE, SOME_UNREADABLE, MISTAKE, INTERRUPTED = 0, 1, 2, 130
@@ -22,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
     except OSError as error:  # such as a full disk, or a folder that may not be written
         print(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", file=sys.stderr)
+    except MemoryError:
+        print("error: out of memory. Try a smaller batch, imgsz or tile, or cache=False.", file=sys.stderr)
     except KeyboardInterrupt:
         print("Interrupted. What was finished is kept.", file=sys.stderr)
         return INTERRUPTED
@@ -44,10 +46,10 @@ def _run(arguments: list[str]) -> int:
     keys = _keys(pairs, config.MODES[mode])
     prints_json = config.Terminal.parse({"json": keys.pop("json", False)}).prints_json
     settings = config.MODES[mode].parse(keys)
-    console.set_verbose(settings.verbose)
+    console.set_verbose(settings.verbose and not ranks.own())
     with redirect_stdout(sys.stderr):  # whatever a plugin or library prints is not the summary
         summary = importlib.import_module(f"yolo_obb.modes.{mode}").command(settings)
-    if prints_json:
+    if prints_json and not ranks.own():
         print(json.dumps(summary))
     return SOME_UNREADABLE if summary.get("unreadable") else DONE
 
@@ -69,7 +71,9 @@ def _keys(pairs: list[str], mode: type[config.Schema]) -> dict[str, Any]:
 
 
 def _overview() -> str:
-    modes = "\n".join(f"  {name:9}{(schema.__doc__ or '').partition('. ')[0]}" for name, schema in config.MODES.items())
+    modes = "\n".join(
+        f"  {name:11}{(schema.__doc__ or '').partition('. ')[0]}" for name, schema in config.MODES.items()
+    )
     return f"usage: yolo-obb MODE key=value ...\n\n{modes}\n\n`yolo-obb MODE --help` lists a mode's keys."
 
 

@@ -31,9 +31,13 @@ def _image_size(value: Any) -> Any:
 
 
 def _device(value: Any) -> str:
-    if match := re.fullmatch(r"(auto|cpu)|cuda|(?:cuda:)?(\d+)", str(value).lower()):
-        return match[1] or f"cuda:{match[2] or 0}"
-    raise ValueError("give auto, cpu, or one GPU's number, such as 0")
+    listed = _items(value) if isinstance(value, list | tuple) else _items(str(value))
+    matches = [re.fullmatch(r"(auto|cpu)|cuda|(?:cuda:)?(\d+)", str(one).lower()) for one in listed]
+    names = [match[1] or f"cuda:{match[2] or 0}" for match in matches if match]
+    is_uniform = set(names) == {"cpu"} or (len(set(names)) == len(names) and all("cuda" in name for name in names))
+    if not names or len(names) < len(matches) or not (names == ["auto"] or is_uniform):
+        raise ValueError("give auto, cpu, a GPU's number, or several different ones, such as 0,1")
+    return ",".join(names)
 
 
 def _share_range(value: Any) -> Any:
@@ -137,7 +141,7 @@ class Output(Mode):
 
 
 class Device(Schema):
-    device: Annotated[str, BeforeValidator(_device)] = key("auto", "auto, cpu, or a GPU's number")
+    device: Annotated[str, BeforeValidator(_device)] = key("auto", "auto, cpu, a GPU's number, or several such as 0,1")
 
 
 class Inference(Device, Model):
@@ -237,7 +241,7 @@ class Train(Output, Device, Model):
         (1, 1), "redraw the input size every 10 steps: within this share of it either way, or from smallest,largest"
     )
     seed: int = key(0, "fixes the starting weights and the augmentation", ge=0, lt=2**63)
-    workers: int | None = key(None, "loader threads; by default none on a CPU, up to 8 for a GPU", ge=0)
+    workers: int | None = key(None, "processes that make batches; by default none on a CPU, up to 16 for a GPU", ge=0)
     cache: Annotated[bool | None, BeforeValidator(lambda value: value == "ram" or value)] = key(
         None, "hold decoded images in memory; by default when they fit"
     )
@@ -298,10 +302,25 @@ class Train(Output, Device, Model):
 
 
 class Export(Output, Model):
-    """Write a model as ONNX, or convert an Ultralytics checkpoint."""
+    """Write a model for ONNX Runtime or OpenVINO, or convert an Ultralytics checkpoint."""
 
-    format: Literal["onnx", "safetensors"] = key("onnx", "onnx; or safetensors, to convert an Ultralytics checkpoint")
+    format: Literal["onnx", "openvino", "safetensors", "engine"] = key(
+        "onnx", "onnx, openvino; safetensors converts an Ultralytics checkpoint; engine says how to build one"
+    )
     imgsz: ImageSize | None = key(None, "the input size that the file remembers; by default the model's own")
+    half: bool = key(False, "convolutions in float16")
+    int8: bool = key(False, "convolutions in int8, calibrated on data=")
+    data: File | None = key(None, "a dataset YAML, for int8; by default the one that the model's run was trained on")
+    dynamic: bool = key(True, "take any batch and size; False fixes them to batch and imgsz")
+    batch: Count = key(1, "images in a fixed input", le=256)
+
+
+class Benchmark(Inference):
+    """Time a model on each installed runtime, and score it."""
+
+    data: File | None = key(None, "a dataset YAML, whose val images are timed and scored; it also adds int8")
+    source: File | None = key(None, "images or a video to time instead; with neither, rendered scenes")
+    seconds: float = key(2.0, "to spend on each timing", ge=0, le=600)
 
 
 class Info(Model):
@@ -330,9 +349,9 @@ class Prepare(Output):
 
 
 class Demo(Output):
-    """Render aerial scenes, train a small model on them, and annotate a rendered clip."""
+    """Run the bundled weights on your file, or on a rendered clip."""
 
-    time: float = key(1 / 60, "hours to train for", gt=0)
+    source: File | None = key(None, "an image, a video or a folder")
 
 
 MODES: dict[str, type[Mode]] = {
@@ -341,6 +360,7 @@ MODES: dict[str, type[Mode]] = {
     "predict": Predict,
     "track": Track,
     "export": Export,
+    "benchmark": Benchmark,
     "info": Info,
     "check": Check,
     "prepare": Prepare,

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from yolo_obb import limits
 from yolo_obb.config import Count, ImageSize, Schema, Share, Tile, ZoomOrAuto
 from yolo_obb.errors import InputError
 
@@ -20,6 +21,7 @@ class InferenceDefaults(Schema):
     iou: Share = 0.5
     padding: int = Field(default=114, ge=0, le=255)  # the grey that fills the input round an image
     vote: bool = False  # a box that survives NMS is averaged with those that it suppressed
+    trim: bool = False  # a box that leaves the image is shrunk to the part in it, as most datasets label one
     multi_label: bool = False  # in `val`, a box counts for every class over the threshold, not only its best
 
 
@@ -28,13 +30,15 @@ class Metadata(Schema):
     architecture: dict[str, Any]  # the model YAML, with `base` and scales resolved
     custom_blocks: list[str] = []  # those that come from the user's plugins
     names: list[str] = Field(min_length=1)
-    stride: Count  # the input's sides are multiples of this
+    stride: int = Field(ge=1, le=1024)  # the input's sides are multiples of this
     imgsz: ImageSize = 640
     zoom: ZoomOrAuto = 1.0
     object_length: float | None = Field(default=None, gt=0)  # the training labels' median, in input pixels
     tile: Tile | None = None
     tile_overlap: int | None = None
     inference: InferenceDefaults = InferenceDefaults()
+    precision: Literal["float32", "float16", "int8"] = "float32"  # of an exported file's convolutions
+    fixed_input: tuple[Count, Count, Count] | None = None  # the batch, height and width of one that takes no other
     trained_on: str = ""  # the fingerprints of the training images, separated by spaces
 
     @classmethod
@@ -44,11 +48,13 @@ class Metadata(Schema):
         try:
             content = json.loads(text)
             newer = content["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path}: its model description is damaged") from error
         if newer:
             raise InputError(
                 f"{path}: has format version {content['format_version']}, and this yolo-obb reads up to "
                 f"{FORMAT_VERSION}. Upgrade yolo-obb."
             )
+        if len(json.dumps([content.get("architecture")])) > limits.DESCRIPTION_BYTES:
+            raise InputError(f"{path}: its model description is over the limit of {limits.DESCRIPTION_BYTES >> 20} MB")
         return cls.parse(content, path)

@@ -1,7 +1,7 @@
 """The one box type that passes between modules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -54,7 +54,7 @@ class Boxes:
         return len(self.classes)
 
     def __getitem__(self, index: Array | slice) -> Self:
-        return type(self)(*(column[index] for column in self._columns()))
+        return type(self)(self.corners[index], self.classes[index], self.scores[index], self.ignored[index])
 
     def _columns(self) -> list[Array]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return [self.corners, self.classes, self.scores, self.ignored]

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +16,21 @@ OUTPUTS = ("image", "corners", "scores")
 STAGE_BORDER = "level"  # how the names of the tensors that pass from the score stage to the decode stage begin
 
 
+def import_onnxruntime() -> Any:
+    # Its official builds report usage to Microsoft unless this is set before they load.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime
+
+
 class OnnxBackend(Backend):
-    description = "ONNX Runtime float32"
-
-    def __init__(self, graph: bytes) -> None:
-        # Its official builds report usage to Microsoft unless this is set before they load.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
+    def __init__(self, graph: bytes, precision: str = "float32") -> None:
+        onnxruntime, self.description = import_onnxruntime(), f"ONNX Runtime {precision}"
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors arrive as exceptions
+        # Spinning threads would take the cores from those that read and write.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
     def __call__(self, images: Array, conf: float) -> Candidates:
@@ -39,14 +45,3 @@ def read_metadata(path: Path) -> Metadata:
     except Exception as error:  # protobuf's, mostly
         raise InputError(f"{path}: is not a whole ONNX file ({first_line(error)})") from error
     return Metadata.from_json({entry.key: entry.value for entry in properties}.get(METADATA_KEY), path)
-
-
-def stages(graph: bytes) -> tuple[bytes, bytes]:
-    """An exported graph, cut back into its score and decode stages."""
-    import onnx.utils
-
-    model = onnx.load_from_string(graph)
-    border = [value.name for value in model.graph.value_info if value.name.startswith(STAGE_BORDER)]
-    extractor = onnx.utils.Extractor(model)
-    score = extractor.extract_model([INPUTS[0]], border)
-    return score.SerializeToString(), extractor.extract_model([INPUTS[1], *border], list(OUTPUTS)).SerializeToString()

@@ -1,19 +1,24 @@
-"""An exported graph in OpenVINO: the score stage in bfloat16 where the CPU has it, the decode stage in float32."""
+"""An exported graph in OpenVINO, cut back in two: scores in bfloat16 where the CPU has it, boxes in float32."""
 
 import io
 import platform
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from yolo_obb.backends.onnx import stages
+from yolo_obb.backends.onnx import INPUTS, STAGE_BORDER
 from yolo_obb.cache import Cache
+from yolo_obb.errors import InputError
 from yolo_obb.inference.backend import Backend, Candidates
+from yolo_obb.metadata import METADATA_KEY, Metadata
 from yolo_obb.structures import Array
 
+MODEL_FILE = "model.xml"
 # A graph compiled for one shape is a third faster. Past this many, the rest share one that takes any shape.
 _FIXED_SHAPES = 8
 _MOST_STREAMS = 4  # more would outrun the one thread that feeds them
@@ -33,6 +38,28 @@ def import_openvino() -> Any:
     return openvino
 
 
+def read_metadata(path: Path) -> Metadata:
+    try:
+        facts = import_openvino().Core().read_model(path).get_rt_info()
+    except RuntimeError as error:
+        raise InputError(f"{path}: is not a whole OpenVINO model, with its .bin file beside it") from error
+    return Metadata.from_json(facts[METADATA_KEY].astype(str) if METADATA_KEY in facts else None, path)
+
+
+def _stages(model: Any) -> tuple[Any, Any]:
+    openvino = import_openvino()
+    outputs = (output for operation in model.get_ops() for output in operation.outputs())
+    by_name = {name: output for output in outputs for name in output.get_names()}
+    levels = range(sum(bool(re.fullmatch(rf"{STAGE_BORDER}\d+_scores", name)) for name in by_name))
+    border = [by_name[f"{STAGE_BORDER}{level}_{part}"] for level in levels for part in ("scores", "features")]
+    images, conf = (model.input(name).get_node() for name in INPUTS)
+    inputs = [openvino.op.Parameter(output.get_element_type(), output.get_partial_shape()) for output in border]
+    for output, parameter in zip(border, inputs, strict=True):
+        for reader in output.get_target_inputs():
+            reader.replace_source_output(parameter.output(0))
+    return openvino.Model(border, [images]), openvino.Model(model.get_results(), [conf, *inputs])
+
+
 class _Graph:
     """A compiled graph, and its requests that are free."""
 
@@ -47,12 +74,14 @@ class _Graph:
 
 
 class OpenVinoBackend(Backend):
-    def __init__(self, onnx_graph: Callable[[], bytes], cache_: Cache, half: bool | None = None) -> None:
+    def __init__(self, graph: Callable[[], bytes | Path], cache_: Cache, half: bool | None, precision: str) -> None:
+        """`graph` gives ONNX, or the path of OpenVINO's XML. `precision` is that in which it was written."""
         self._core, self._cache = import_openvino().Core(), cache_
-        self._stages = cache(lambda: stages(onnx_graph()))
+        self._stages = cache(lambda: _stages(self._core.read_model(graph())))
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._precision = "bf16" if has_bfloat16 and half is not False else "f32"
-        self.description = f"OpenVINO {'bfloat16' if self._precision == 'bf16' else 'float32'}"
+        arithmetic = "int8" if precision == "int8" else "bfloat16" if self._precision == "bf16" else "float32"
+        self.description = f"OpenVINO {arithmetic}"
         self._streams = min(self._core.get_property("CPU", "RANGE_FOR_STREAMS")[1], _MOST_STREAMS)
         self.depth = self._streams + 2
         self._decode = self._compile(1, None, {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": "1"})
@@ -99,7 +128,7 @@ class OpenVinoBackend(Backend):
         options = options | {"ENABLE_CPU_PINNING": "NO"}
 
         def compile_stage() -> bytes:
-            model = self._core.read_model(self._stages()[stage])
+            model = self._stages()[stage].clone()
             if shape:
                 model.reshape(list(shape))
             blob = io.BytesIO()

@@ -1,7 +1,11 @@
 """The folded network in PyTorch, on a CPU or a GPU."""
 
-import torch
+import copy
 
+import torch
+from torch import Tensor, nn
+
+from yolo_obb import ranks
 from yolo_obb.errors import InputError
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.nn.deploy import Decode, Score, folded
@@ -10,6 +14,8 @@ from yolo_obb.structures import Array
 
 
 def choose_device(name: str) -> torch.device:
+    if "," in (name := ranks.own_device(name)):
+        raise InputError(f"device={name}: this runs on one device")
     if name == "auto":
         return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
     device = torch.device(name)
@@ -29,14 +35,19 @@ def half_type(device: torch.device, training: bool = False) -> torch.dtype | Non
 
 class PyTorchBackend(Backend):
     def __init__(self, network: Network, device: torch.device, half: bool | None = None) -> None:
-        network = folded(network).to(device)
-        self._score, self._decode, self._device = Score(network), Decode(network.head), device
         self._half = half_type(device) if (device.type == "cuda" if half is None else half) else None
+        network, self._device = folded(network).to(device), device
+        self._score, self._decode = Score(network), Decode(copy.deepcopy(network.head))
+        for layer in network.rows[:-1].modules() if self._half else ():
+            if type(layer) is nn.Conv2d:  # or autocast would convert each kernel for each batch
+                layer.to(self._half)
         self.description = f"PyTorch {str(self._half or torch.float32).removeprefix('torch.')} on {device}"
 
     @torch.inference_mode()
     def __call__(self, images: Array, conf: float) -> Candidates:
-        with torch.autocast(self._device.type, self._half, enabled=self._half is not None):
-            levels = self._score(torch.from_numpy(images).to(self._device))
-        found = self._decode(torch.tensor(conf, device=self._device), *levels)
+        found = self._decode(torch.tensor(conf, device=self._device), *self._levels(torch.from_numpy(images)))
         return Candidates(*(tensor.cpu().numpy() for tensor in found))
+
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        with torch.autocast(self._device.type, self._half, enabled=self._half is not None, cache_enabled=False):
+            return self._score(images.to(self._device))

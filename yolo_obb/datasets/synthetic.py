@@ -88,7 +88,7 @@ def write_dataset(folder: Path, train: int = 200, val: int = 24, side: int = 256
     return folder / "data.yaml"
 
 
-def write_clip(path: Path, frames: int = 100, height: int = 384, width: int = 640) -> None:
+def write_clip(path: Path, frames: int = 200, height: int = 384, width: int = 640) -> None:
     """Render a scene that is in no dataset of `write_dataset`'s, as video."""
     scene, tick = Scene(2**32, height, width), Fraction(1, _FPS)
     with closing(VideoWriter(path, height, width, Timing(0, 1, tick))) as video:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_obb.config import Overlap
-from yolo_obb.geometry.overlap import overlaps
+from yolo_obb.geometry.overlap import overlaps_by_image
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.structures import Array, Boxes
 
@@ -29,8 +29,8 @@ class Pairs(NamedTuple):
         return ranked.where(np.unique(ranked.found, return_index=True)[1])
 
 
-def close_pairs(found: Boxes, labels: Boxes, measure: Overlap) -> Pairs:
-    touching = overlaps(found.corners, labels.corners)
+def close_pairs(found: Boxes, found_starts: Array, labels: Boxes, label_starts: Array, measure: Overlap) -> Pairs:
+    touching = overlaps_by_image(found.corners, found_starts, labels.corners, label_starts)
     pairs = Pairs(touching.first, touching.second, touching.iou)
     if measure == "probiou":
         pairs = pairs._replace(overlap=probiou(found.corners[pairs.found], labels.corners[pairs.label]))
@@ -38,7 +38,7 @@ def close_pairs(found: Boxes, labels: Boxes, measure: Overlap) -> Pairs:
 
 
 def judge(found: Boxes, labels: Boxes, pairs: Pairs) -> Array:
-    """A (detections, thresholds) table of verdicts. `found` is sorted by falling score.
+    """A (detections, thresholds) table of verdicts. Within an image, `found` is sorted by falling score.
 
     A detection takes the label of its class that it overlaps most. It is a false alarm if a better one took that
     label, and unjudged if the label is ignored.

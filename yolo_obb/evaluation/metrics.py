@@ -13,6 +13,7 @@ from yolo_obb.structures import Array, Boxes
 
 GRID = np.linspace(0, 1, 1001)  # the scores, or recalls, at which curves are sampled
 CONFUSION_CONF = 0.25
+_IMAGES_AT_ONCE = 256  # matching one small image would be mostly NumPy's overhead
 
 
 @dataclass(frozen=True)
@@ -96,15 +97,25 @@ class Scorer:
         self._labels = np.zeros(len(names), int)
         self._confusion = np.zeros((len(names) + 1, len(names) + 1), int)
         self._judged: list[tuple[Array, Array, Array]] = []
+        self._waiting: list[tuple[Boxes, Boxes]] = []
 
     def add(self, labels: Boxes, found: Boxes) -> None:
-        found = found[np.argsort(-found.scores, kind="stable")]
-        pairs = close_pairs(found, labels, self.overlap)
+        self._waiting.append((labels, found))
+        if len(self._waiting) == _IMAGES_AT_ONCE:
+            self._judge_waiting()
+
+    def _judge_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        labels, found = (Boxes.join([image[side] for image in waiting]) for side in (0, 1))
+        label_starts, starts = (np.cumsum([0, *(len(image[side]) for image in waiting)]) for side in (0, 1))
+        found = found[np.lexsort((-found.scores, np.arange(len(waiting)).repeat(np.diff(starts))))]
+        pairs = close_pairs(found, starts, labels, label_starts, self.overlap)
         self._judged.append((found.classes, found.scores, judge(found, labels, pairs)))
         self._labels += np.bincount(labels.classes[~labels.ignored], minlength=len(self.names))
         np.add.at(self._confusion, confusions(found, labels, pairs, found.scores >= CONFUSION_CONF, len(self.names)), 1)
 
     def metrics(self) -> Metrics:
+        self._judge_waiting()
         if not self._labels.any():
             raise InputError("nothing to score: the images have no labels of the classes asked for")
         classes, scores, verdicts = map(np.concatenate, zip(*self._judged, strict=True))

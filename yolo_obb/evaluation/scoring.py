@@ -1,5 +1,6 @@
 """Scores a split: from a model through the pipeline, or from saved predictions."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -22,7 +23,7 @@ from yolo_obb.media.images import write_image
 from yolo_obb.media.listing import files_under, output_names
 from yolo_obb.structures import Array, Boxes
 
-_SAMPLE_IMAGES = 9
+_SAMPLE_IMAGES, _FILES_AT_ONCE = 9, 256
 
 
 def pair_classes(model_names: list[str], data_names: list[str]) -> Array:
@@ -52,7 +53,8 @@ def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterat
     if not folder.is_dir():
         raise InputError(f"predictions={folder}: no such folder")
     folder = folder / "labels" if (folder / "labels").is_dir() else folder  # a run's folder will do
-    files = {os.path.relpath(path, folder)[:-4]: path for path in files_under(str(folder), [".txt"])}
+    root = os.path.join(folder, "")
+    files = {path[len(root) : -4]: path for path in files_under(root, [".txt"])}
     names = output_names(split.images)
     flat = [os.path.basename(name) for name in names]
     if files.keys().isdisjoint(names) and len(set(flat)) == len(flat):  # other tools do not mirror subfolders
@@ -61,13 +63,16 @@ def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterat
         raise InputError(f"predictions={folder}: no file is named after an image of the split, as {names[0]}.txt is")
     if strays := files.keys() - set(names):
         console.warn(f"{len(strays)} prediction files belong to no image of the split, such as {files[min(strays)]}")
-    for index, name in enumerate(names):
+    for first in range(0, len(names), _FILES_AT_ONCE):
+        images = slice(first, first + _FILES_AT_ONCE)
+        found, counts = read_predictions([files.get(name) for name in names[images]], len(split.names))
         # They are shares of the image file, with any border that the dataset cuts.
-        border = split.borders[index]
-        height, width = split.sizes[index] + 2 * border
-        found = read_predictions(files[name], height, width, len(split.names)) if name in files else Boxes.of()
-        found = found.replace(corners=found.corners - border)
-        yield index, found[found.scores >= settings.conf] if "conf" in settings.model_fields_set else found
+        borders = split.borders[images].repeat(counts)[:, None, None]
+        sizes = split.sizes[images, None, ::-1].repeat(counts, 0) + 2 * borders
+        found = found.replace(corners=found.corners * sizes - borders)
+        for index, (start, end) in enumerate(itertools.pairwise([0, *counts.cumsum().tolist()]), first):
+            own = found[start:end]
+            yield index, own[own.scores >= settings.conf] if "conf" in settings.model_fields_set else own
 
 
 def score(
@@ -81,10 +86,11 @@ def score(
     scorer = Scorer(split.names, settings.ap or "all-points", settings.overlap)
     names = output_names(split.images) if folder and settings.save_txt else []
     shown, samples = set(np.linspace(0, len(split) - 1, _SAMPLE_IMAGES).astype(int).tolist()), {}
+    is_scored = np.isin(range(len(split.names)), range(len(split.names)) if scored_classes is None else scored_classes)
     with console.progress("scoring", len(split)) as update:
         for index, found in detections:
             labels = split.labels(index)
-            scorer.add(labels if scored_classes is None else labels[np.isin(labels.classes, scored_classes)], found)
+            scorer.add(labels if is_scored.all() else labels[is_scored[labels.classes]], found)
             if folder and names:
                 height, width = split.sizes[index] + 2 * split.borders[index]
                 in_file = found.replace(corners=found.corners + split.borders[index])

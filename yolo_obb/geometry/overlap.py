@@ -9,8 +9,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from yolo_obb.geometry.compiling import compiled
 from yolo_obb.geometry.rectangles import squared
 from yolo_obb.structures import Array, Boxes
 
@@ -28,7 +28,12 @@ class Overlaps(NamedTuple):
 
 def overlaps(first: Array, second: Array) -> Overlaps:
     """Every overlapping pair between (N, 4, 2) and (M, 4, 2) corners."""
-    pairs = _overlapping_pairs(_plain(first), _plain(second))
+    return overlaps_by_image(first, np.array([0, len(first)]), second, np.array([0, len(second)]))
+
+
+def overlaps_by_image(first: Array, first_starts: Array, second: Array, second_starts: Array) -> Overlaps:
+    """The same within each of many images. The starts say where each image's boxes begin, and the last one's end."""
+    pairs = _pairs_by_image(_plain(first), first_starts, _plain(second), second_starts)
     return Overlaps(pairs[:, 0].astype(np.int64), pairs[:, 1].astype(np.int64), pairs[:, 2], pairs[:, 3])
 
 
@@ -49,12 +54,17 @@ def nms(boxes: Boxes, threshold: float, across_classes: bool = False, vote: bool
     return kept.replace(corners=squared(corners[keep])) if vote else kept
 
 
+def trimmed(rectangles: Array, height: int, width: int) -> Array:
+    """Each (4, 2) rectangle, shrunk along its own axes to just hold its part of a frame. Its angle is kept."""
+    return _trimmed(_plain(rectangles), np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float64))
+
+
 def _plain(corners: Array) -> Array:
     # One array type, so that each kernel is compiled once.
     return np.require(corners, np.float64, ["C", "W"])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _prepare(corners: Array) -> tuple[Array, Array, Array]:
     """Convex outlines with one winding (a triangle repeats a corner), upright bounds, and areas."""
     outlines, bounds, sizes = np.empty_like(corners), np.empty((len(corners), 4)), np.zeros(len(corners))
@@ -79,9 +89,12 @@ def _prepare(corners: Array) -> tuple[Array, Array, Array]:
     return outlines, bounds, sizes
 
 
-@njit(cache=True, nogil=True)
-def _shared_area(first: Array, second: Array, scratch: Array) -> float:
-    """Clip one outline by each edge of the other (Sutherland-Hodgman)."""
+@compiled
+def _clip(first: Array, second: Array, scratch: Array) -> int:
+    """Clip one outline by each edge of the other (Sutherland-Hodgman).
+
+    Returns the number of points left. They are in `scratch[0]`, measured from the first outline's first corner.
+    """
     x0, y0 = first[0, 0], first[0, 1]  # a local origin keeps map coordinates exact
     for k in range(4):
         scratch[0, k, 0], scratch[0, k, 1] = first[k, 0] - x0, first[k, 1] - y0
@@ -106,21 +119,26 @@ def _shared_area(first: Array, second: Array, scratch: Array) -> float:
             px, py, before = x, y, side
         count = kept
         if count < 3:
-            return 0.0
-    doubled = 0.0
+            return 0
+    return count
+
+
+@compiled
+def _shared_area(first: Array, second: Array, scratch: Array) -> float:
+    count, doubled = _clip(first, second, scratch), 0.0
     for k in range(count):
         following = (k + 1) % count
         doubled += scratch[0, k, 0] * scratch[0, following, 1] - scratch[0, k, 1] * scratch[0, following, 0]
     return max(doubled / 2, 0.0)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _scratch() -> Array:
     # Rounding along collinear edges can add half as many points again at each of the four cuts.
     return np.empty((2, 24, 2))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _shared_bound(first: Array, i: int, second: Array, j: int) -> float:
     """The area that two upright bounds share: no less than their boxes do."""
     width = min(first[i, 2], second[j, 2]) - max(first[i, 0], second[j, 0])
@@ -128,7 +146,7 @@ def _shared_bound(first: Array, i: int, second: Array, j: int) -> float:
     return width * height if width > 0 and height > 0 else 0.0
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _cells(bounds: Array, i: int, grid: tuple[float, float, float, int, int]) -> tuple[int, int, int, int]:
     left, top, side, columns, rows = grid
     return (
@@ -139,7 +157,7 @@ def _cells(bounds: Array, i: int, grid: tuple[float, float, float, int, int]) ->
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _index(bounds: Array, sizes: Array) -> tuple[tuple[float, float, float, int, int], Array, Array, Array]:
     """A grid, and for each cell a linked list of the boxes that reach into it: (grid, first, following, members)."""
     # Flat and non-finite boxes overlap nothing, and stay out.
@@ -170,7 +188,7 @@ def _index(bounds: Array, sizes: Array) -> tuple[tuple[float, float, float, int,
     return grid, first, following, members
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _neighbours(bounds: Array, i: int, index: tuple, last_asker: Array, found: Array) -> int:
     """Write the indexed boxes that share a cell with box `i` into `found`, each once, and return their number."""
     grid, first, following, members = index
@@ -188,23 +206,29 @@ def _neighbours(bounds: Array, i: int, index: tuple, last_asker: Array, found: A
     return count
 
 
-@njit(cache=True, nogil=True)
-def _overlapping_pairs(first: Array, second: Array) -> Array:
+@compiled
+def _pairs_by_image(first: Array, first_starts: Array, second: Array, second_starts: Array) -> Array:
     first, first_bounds, first_sizes = _prepare(first)
     second, second_bounds, second_sizes = _prepare(second)
-    index, scratch = _index(second_bounds, second_sizes), _scratch()
-    last_asker, found = np.full(len(second), -1), np.empty(len(second), np.int64)
+    last_asker, found, scratch = np.full(len(second), -1), np.empty(len(second), np.int64), _scratch()
     pairs = []
-    for i in np.flatnonzero(first_sizes):
-        for j in found[: _neighbours(first_bounds, i, index, last_asker, found)]:
-            if _shared_bound(first_bounds, i, second_bounds, j) > 0:
-                shared = min(_shared_area(first[i], second[j], scratch), first_sizes[i], second_sizes[j])
-                if shared > 0:
-                    pairs.append((float(i), float(j), shared, shared / (first_sizes[i] + second_sizes[j] - shared)))
-    return np.array(pairs).reshape(-1, 4) if pairs else np.empty((0, 4))
+    for image in range(len(first_starts) - 1):
+        low, high = second_starts[image], second_starts[image + 1]
+        index = _index(second_bounds[low:high], second_sizes[low:high])
+        for i in range(first_starts[image], first_starts[image + 1]):
+            for place in range(_neighbours(first_bounds, i, index, last_asker, found) if first_sizes[i] else 0):
+                j = low + found[place]
+                if _shared_bound(first_bounds, i, second_bounds, j) > 0:
+                    shared = min(_shared_area(first[i], second[j], scratch), first_sizes[i], second_sizes[j])
+                    if shared > 0:
+                        pairs.append((float(i), float(j), shared, shared / (first_sizes[i] + second_sizes[j] - shared)))
+    table = np.empty((len(pairs), 4))
+    for row, pair in enumerate(pairs):
+        table[row, 0], table[row, 1], table[row, 2], table[row, 3] = pair
+    return table
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _greedy(ranked: Array, groups: Array, threshold: float, votes: Array) -> tuple[Array, Array]:
     outlines, bounds, sizes = _prepare(ranked)
     index, scratch = _index(bounds, sizes), _scratch()
@@ -227,7 +251,7 @@ def _greedy(ranked: Array, groups: Array, threshold: float, votes: Array) -> tup
     return keep, voted
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _pull(box: Array, other: Array, share: float) -> None:
     """Move each corner this share of the way to its counterpart in a box of the same winding."""
     best, least = 0, np.inf
@@ -240,3 +264,23 @@ def _pull(box: Array, other: Array, share: float) -> None:
     for k in range(4):
         for axis in range(2):
             box[k, axis] += share * (other[(k + best) % 4, axis] - box[k, axis])
+
+
+@compiled
+def _trimmed(rectangles: Array, frame: Array) -> Array:
+    result, scratch = rectangles.copy(), _scratch()
+    for n in range(len(rectangles)):
+        quad = rectangles[n]
+        count = _clip(quad, frame, scratch)
+        # The rectangle is its first corner plus shares, from 0 to 1, of the edges to corners 1 and 3.
+        for end in (1, 3):
+            x, y = quad[end, 0] - quad[0, 0], quad[end, 1] - quad[0, 1]
+            low, high = 1.0, 0.0
+            for k in range(count):
+                share = (scratch[0, k, 0] * x + scratch[0, k, 1] * y) / max(x * x + y * y, 1e-12)
+                low, high = min(low, share), max(high, share)
+            for k in range(4 if count else 0):
+                move = high - 1 if k in (end, 2) else low
+                result[n, k, 0] += move * x
+                result[n, k, 1] += move * y
+    return result

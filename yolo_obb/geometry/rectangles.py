@@ -11,9 +11,9 @@ The angle is in degrees, in [-90, 90), from +x to the long edge, clockwise on sc
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from yolo_obb.geometry.compiling import compiled
 from yolo_obb.structures import Array
 
 
@@ -32,7 +32,7 @@ def to_rectangles(polygons: ArrayLike) -> Array:
     return _minimum_area_rectangles(np.array(polygons, np.float64, order="C"))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def squared(parallelograms: Array) -> Array:
     """(N, 4, 2) parallelograms as the rectangles with the same centre and long sides' direction, length and gap."""
     rectangles = parallelograms.copy()
@@ -66,14 +66,14 @@ def mean_angle(degrees: ArrayLike) -> float:
     return _wrapped(math.degrees(math.atan2(np.sin(doubled).sum(), np.cos(doubled).sum())) / 2)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _wrapped(degrees: float) -> float:
     wrapped = (degrees + 90) % 180 - 90
     # Rounding must not send an upright box to the far end of the range.
     return -90.0 if wrapped > 90 - 1e-6 else wrapped
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _minimum_area_rectangles(polygons: Array) -> Array:
     rectangles = np.zeros((len(polygons), 5))
     for n in range(len(polygons)):

@@ -1,18 +1,18 @@
 """The files that `predict` writes, a frame at a time."""
 
+import shutil
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from yolo_obb import config
+from yolo_obb import config, files, ranks
 from yolo_obb.datasets.formats.yolo import write_labels
-from yolo_obb.files import file_name
 from yolo_obb.geometry.rectangles import upright_hulls
 from yolo_obb.inference import geojson
 from yolo_obb.inference.results import Result
 from yolo_obb.inference.submission import Submission
-from yolo_obb.inference.table import DetectionTable
+from yolo_obb.inference.table import COLUMNS, DetectionTable
 from yolo_obb.media.drawing import cut_out
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
@@ -24,11 +24,14 @@ from yolo_obb.structures import Array
 class Outputs:
     """A context manager: however the run ends, the table and the video are closed and usable."""
 
-    def __init__(self, folder: Path, settings: config.Annotate, names: list[str], iou: float | None = None) -> None:
-        """With the NMS threshold `iou`, DOTA's submission files are written too."""
+    def __init__(
+        self, folder: Path, settings: config.Annotate, names: list[str], iou: float | None = None, rank: int = 0
+    ) -> None:
+        """With the NMS threshold `iou`, DOTA's submission files are written too. A `rank` has tables of its own."""
         self.folder, self.settings = folder, settings
-        self._crop_folders = [file_name(name) for name in names]
-        self._table = DetectionTable(folder, names)
+        self._crop_folders = [files.file_name(name) for name in names]
+        self._tables = _tables_of(folder, rank)
+        self._table = DetectionTable(self._tables, names)
         self._video: VideoWriter | None = None
         self._video_name = ""
         self._submission = None if iou is None else Submission(names, iou)
@@ -44,7 +47,7 @@ class Outputs:
             if self._submission:
                 closers.callback(self._submission.write, self.folder / "dota")
             if self._features is not None:
-                closers.callback(geojson.write_collection, self.folder / "detections.geojson", self._features)
+                closers.callback(geojson.write_collection, self._tables / "detections.geojson", self._features)
 
     def write(self, result: Result, shown: Result | None = None, name: str = "") -> None:
         """`shown` is what the picture shows, if not the result itself; `name` replaces the frame's output name."""
@@ -86,6 +89,29 @@ class Outputs:
         video, self._video = self._video, None
         if video:
             video.close()
+
+
+def _tables_of(folder: Path, rank: int) -> Path:
+    return folder / f"tables.rank{rank}" if rank else folder
+
+
+def join_tables(folder: Path) -> None:
+    """Rank 0 adds the other ranks' rows to its own. They travel by message, since machines may share no disk."""
+    own = _tables_of(folder, ranks.own())
+    paths = own / "detections.csv", own / "detections.geojson"
+    tables, collections = zip(
+        *ranks.gathered([path.read_bytes() if path.exists() else b"" for path in paths]), strict=True
+    )
+
+    def write() -> None:
+        files.write(paths[0], f"{','.join(COLUMNS)}\r\n".encode() + b"".join(one.partition(b"\n")[2] for one in tables))
+        if any(collections):
+            lines = [line.rstrip(",") for one in collections for line in one.decode().splitlines()[1:-1] if line]
+            geojson.write_collection(paths[1], lines)
+
+    ranks.from_leader(write)
+    if ranks.own() and own.exists():
+        shutil.rmtree(own)
 
 
 def _crop(frame: Frame, corners: Array) -> Array:

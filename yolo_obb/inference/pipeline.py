@@ -12,7 +12,7 @@ import numpy as np
 
 from yolo_obb import config, console
 from yolo_obb.errors import InputError, nearest
-from yolo_obb.geometry.overlap import nms
+from yolo_obb.geometry.overlap import nms, trimmed
 from yolo_obb.geometry.tiles import merge_tiles
 from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.backend import Backend, Candidates
@@ -46,6 +46,9 @@ class Pipeline:
         imgsz, zoom = self.scaling_keys["imgsz"], self.scaling_keys["zoom"]
         if settings.zoom and imgsz != "native":
             raise InputError(f"zoom={settings.zoom} needs imgsz=native; imgsz={imgsz} sets the scale itself")
+        if metadata.fixed_input and imgsz != metadata.imgsz:
+            raise InputError(f"imgsz={imgsz}: this file takes only {metadata.imgsz}. Export it with dynamic=True.")
+        self._batch = metadata.fixed_input[0] if metadata.fixed_input else settings.batch or backend.batch
         self._seeks_zoom = zoom == "auto" and imgsz == "native"
         if self._seeks_zoom and not metadata.object_length:
             raise InputError("zoom=auto: this model does not record how large its objects are. Give zoom a number.")
@@ -83,19 +86,22 @@ class Pipeline:
                 found.append(self._boxes(corners, candidates.scores[own]))
                 windows.append(view.window)
                 if view.is_last:
-                    yield job, merge_tiles(found, np.array(windows), self.iou, self.settings.agnostic_nms)
+                    boxes = merge_tiles(found, np.array(windows), self.iou, self.settings.agnostic_nms)
+                    if self.metadata.inference.trim:
+                        boxes = boxes.replace(corners=trimmed(boxes.corners, *job.frame.shape))
+                    yield job, boxes
                     found, windows = [], []
 
     def _run(self, batches: Iterator[_Batch]) -> Iterator[tuple[_Batch, Candidates]]:
         """A lone batch gets every core. Of many, several run side by side, which wastes less."""
         waiting = list(itertools.islice(batches, 2))
         if len(waiting) == 1:
-            yield waiting[0], self.backend(_pixels(waiting[0]), self._conf)
+            yield waiting[0], self.backend(self._pixels(waiting[0]), self._conf)
             return
         started = deque[tuple[_Batch, Callable[[], Candidates]]]()
         while (batch := waiting.pop(0) if waiting else next(batches, None)) or started:
             if batch:
-                started.append((batch, self.backend.start(_pixels(batch), self._conf)))
+                started.append((batch, self.backend.start(self._pixels(batch), self._conf)))
             if not batch or len(started) == self.backend.depth:
                 batch, collect = started.popleft()
                 yield batch, collect()
@@ -110,11 +116,17 @@ class Pipeline:
                     yield batch
                     batch = []
                 batch.append((job, view))
-                if len(batch) == (self.settings.batch or self.backend.batch):
+                if len(batch) == self._batch:
                     yield batch
                     batch = []
         if batch:
             yield batch
+
+    def _pixels(self, batch: _Batch) -> Array:
+        views = [view.pixels for _, view in batch]
+        if self.metadata.fixed_input:
+            views += views[:1] * (self._batch - len(views))
+        return views[0][None] if len(views) == 1 else np.stack(views)
 
     def _boxes(self, corners: Array, scores: Array) -> Boxes:
         if self._every_class:
@@ -133,10 +145,6 @@ class Pipeline:
             console.warn(f"{frame.source}: {len(boxes)} detections, of which max_det={limit} keeps the best")
         self.capped_frames += 1
         return boxes[:limit]
-
-
-def _pixels(batch: _Batch) -> Array:
-    return batch[0][1].pixels[None] if len(batch) == 1 else np.stack([view.pixels for _, view in batch])
 
 
 def class_numbers(wanted: list[str], names: list[str]) -> Array:

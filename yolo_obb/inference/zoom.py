@@ -9,15 +9,15 @@ from yolo_obb import console
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.media.frames import Frame
 from yolo_obb.metadata import CAR_METRES
-from yolo_obb.structures import Boxes
+from yolo_obb.structures import Array, Boxes
 
 SURE = 0.5  # only boxes that score more are evidence
-_CLEAR = 0.5  # of evidence: two or three good boxes
-_GAIN = 1.3  # another zoom must give this many times the evidence
-_STILL_RANGE = 0.6, 2.4  # of the known length: where a second pass over a still would gain nothing
-_VIDEO_RANGE = 0.7, 1.45  # tighter, since every later frame gains, in speed or in accuracy
+_FAINT, _CLEAR, _STRONG = 0.1, 0.5, 1.0  # of evidence; a box that scores 0.75 gives 0.25
+_AIM = 1.3  # times the training labels' median length: a network does best a little above that
+_STILL_RANGE = 0.55, 2.2  # of the aim: where a second pass over a still would gain little
+_VIDEO_RANGE = 0.65, 1.4  # tighter, since every later frame gains, in speed or in accuracy
 _CHECK_SECONDS = 1.0
-_FIRST_PIXELS, _FEWEST_PIXELS, _MOST_PIXELS = 2.2e6, 1.5e4, 4e7
+_FIRST_PIXELS, _FEWEST_PIXELS, _CHEAP_PIXELS, _MOST_PIXELS = 2.2e6, 1.5e4, 2.5e5, 4e7
 _LARGEST_ZOOM = 4
 
 
@@ -30,7 +30,7 @@ class AutoZoom:
     """Each still is judged alone. A video keeps its zoom, which is checked every second."""
 
     def __init__(self, known_length: float) -> None:
-        self._known_length = known_length
+        self._aim = _AIM * known_length
         self._video, self._zoom, self._checked = "", 1.0, -math.inf
 
     def guess(self, frame: Frame) -> float:
@@ -38,7 +38,7 @@ class AutoZoom:
         if frame.timing and frame.output_name == self._video:
             return self._zoom
         if frame.raster:
-            return min(zoom_for(CAR_METRES / frame.raster.metres_a_pixel, self._known_length), _LARGEST_ZOOM)
+            return min(zoom_for(CAR_METRES / frame.raster.metres_a_pixel, self._aim), _LARGEST_ZOOM)
         return 2.0 ** min(math.floor(math.log2(_FIRST_PIXELS / math.prod(frame.shape)) / 2), 0)
 
     def settle(self, frame: Frame, zoom: float, found: Boxes, detect: Callable[[float], Boxes]) -> tuple[float, Boxes]:
@@ -60,30 +60,44 @@ class AutoZoom:
         self, frame: Frame, first: float, found: Boxes, detect: Callable[[float], Boxes]
     ) -> tuple[float, Boxes]:
         tried, pixels = {first: found}, math.prod(frame.shape)
-        low, high = _VIDEO_RANGE if frame.timing else _STILL_RANGE
-        largest = max(min(_LARGEST_ZOOM, math.sqrt(_MOST_PIXELS / pixels)), 1)
+        largest = max(min(_LARGEST_ZOOM, zoom_for(math.sqrt(2 * pixels), math.sqrt(_MOST_PIXELS))), 1)
 
         def evidence(zoom: float) -> float:
             if zoom not in tried and pixels * zoom**2 >= _FEWEST_PIXELS and zoom <= largest:
                 tried[zoom] = detect(zoom)
-            return float((tried[zoom].scores - SURE).clip(0).sum()) if zoom in tried else 0.0
+            return float(_weights(tried[zoom]).sum()) if zoom in tried else 0.0
 
         best = first
         if evidence(first) < _CLEAR:
-            # Never beyond native size on no evidence: enlarging an empty scene only invents objects.
-            others = [first / 2, first / 4, *([min(2 * first, 1.0), 1.0] if first < 1 else [])]
+            others = [first / 2, first / 4, *([min(2 * first, 1.0), 1.0] if first != 1 else [])]
+            if first == 1 and pixels <= (_FIRST_PIXELS / 2 if frame.timing else _CHEAP_PIXELS):
+                others.append(2.0)
             rival = max(others, key=evidence)
-            best = rival if evidence(rival) > max(_GAIN * evidence(first), _CLEAR / 2) else first
+            best = rival if evidence(rival) > max(1.5 * evidence(first), 2 * _FAINT) else first
+        low, high = _VIDEO_RANGE if frame.timing else _STILL_RANGE
         for _ in range(2):
-            sure = tried[best][tried[best].scores > SURE]
-            if not len(sure):
+            if evidence(best) < _FAINT or low <= best * (length := _usual_length(tried[best])) / self._aim <= high:
                 break
-            length = float(np.median(to_rectangles(sure.corners)[:, 2]))
-            if low <= best * length / self._known_length <= high:
-                break
-            wanted = min(zoom_for(length, self._known_length), zoom_for(1, largest / 1.2))
-            # Shrinking saves time, so it need only keep the objects; enlarging must show more of them.
-            if evidence(wanted) <= evidence(best) * (1 / _GAIN if wanted < best else 1.05):
+            # Enlarging is dear, so it stops short of the aim, and must show more. Shrinking need only keep most.
+            is_small = best * length < self._aim
+            wanted = min(zoom_for(length, self._aim * (0.8 if is_small else 1)), largest)
+            if evidence(wanted) <= evidence(best) * (1.05 if is_small else 0.5):
                 break
             best = wanted
+        # Any picture, enlarged enough, shows something like a vehicle.
+        best = first if best > max(first, 1) and evidence(best) < _STRONG else best
         return best, tried[best]
+
+
+def _weights(found: Boxes) -> Array:
+    """Squared, so that a few good boxes outweigh a crowd of doubtful ones."""
+    return (2 * (found.scores - SURE).clip(0)) ** 2
+
+
+def _usual_length(found: Boxes) -> float:
+    """The weighted median."""
+    sure = found[found.scores > SURE]
+    lengths = to_rectangles(sure.corners)[:, 2]
+    order = lengths.argsort()
+    running = _weights(sure)[order].cumsum()
+    return float(lengths[order[np.searchsorted(running, running[-1] / 2)]])

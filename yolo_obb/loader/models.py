@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,13 +21,21 @@ if TYPE_CHECKING:
     from yolo_obb.nn.graph import Network
     from yolo_obb.ultralytics_weights import Checkpoint
 
-_GRAPH_CODE = ("nn/**/*.py", "export/*.py", "architecture.py", "metadata.py", "ultralytics_weights.py")
+_GRAPH_CODE = (
+    "nn/**/*.py",
+    "export/*.py",
+    "architecture.py",
+    "metadata.py",
+    "ultralytics_weights.py",
+    "backends/openvino.py",
+)
 
 
 class Model(ABC):
     """Its backends are kept, so that each is made once."""
 
     has_weights = is_exported = is_untrained = False
+    has_onnx = True
 
     def __init__(self, name: Path, path: Path) -> None:
         self.name, self.path = name, path
@@ -165,11 +174,13 @@ class Exported(Model):
 
     @cached_property
     def metadata(self) -> Metadata:
+        text = self.cache.get("metadata", lambda: self._read_metadata().model_dump_json().encode())
+        return Metadata.from_json(text.decode(), self.path)
+
+    def _read_metadata(self) -> Metadata:
         from yolo_obb.backends.onnx import read_metadata
 
-        return Metadata.from_json(
-            self.cache.get("metadata", lambda: read_metadata(self.path).model_dump_json().encode()).decode(), self.path
-        )
+        return read_metadata(self.path)
 
     def _build(self) -> "Network":
         raise InputError(f"{self.path}: an exported file can only be run. Use the weights that it came from.")
@@ -182,19 +193,40 @@ class Exported(Model):
         return Cache(digest([self.path]))
 
 
+class OpenVinoModel(Exported):
+    has_onnx = False
+
+    def _read_metadata(self) -> Metadata:
+        if not find_spec("openvino"):
+            raise InputError(f"{self.path}: needs OpenVINO. Run: pip install openvino")
+        from yolo_obb.backends.openvino import read_metadata
+
+        return read_metadata(self.path)
+
+    def onnx_graph(self) -> bytes:
+        raise InputError(f"{self.path}: an OpenVINO model runs only with runtime=openvino")
+
+    @cached_property
+    def cache(self) -> Cache:
+        return Cache(digest([self.path, self.path.with_suffix(".bin")]))
+
+
 _KINDS: dict[str, type[Model]] = {
     ".yaml": Description,
     ".yml": Description,
     ".safetensors": Weights,
     ".pt": UltralyticsWeights,
     ".onnx": Exported,
+    ".xml": OpenVinoModel,
 }
 
 
 def open_model(name: Path | None) -> Model:
     if name is None:
-        raise InputError("model= is missing: name a model YAML, such as mldet.yaml, or weights that `train` wrote")
-    path = catalog.find("models", name)
+        name = Path(catalog.BUNDLED_WEIGHTS)
+        console.say(f"Using the bundled weights, {name}")
+        return Weights(name, catalog.bundled("models") / name)
+    path = catalog.find("models", name / "model.xml" if (name / "model.xml").is_file() else name)
     if path.suffix.lower() not in _KINDS:
         raise InputError(f"{path}: a model's file ends in one of {' '.join(_KINDS)}")
     return _KINDS[path.suffix.lower()](name, path)

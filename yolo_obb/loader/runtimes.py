@@ -6,7 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from yolo_obb import config, console
+from yolo_obb import config, console, ranks
 from yolo_obb.errors import ExportError, InputError
 from yolo_obb.inference.backend import Backend
 
@@ -15,10 +15,12 @@ if TYPE_CHECKING:
 
 
 def open_backend(model: "Model", runtime: config.Runtime, device: str, half: bool | None) -> Backend:
+    if "," in device and ranks.count() == 1:
+        raise InputError(f"device={device}: only `train`, and the `predict` and `track` commands, take several devices")
     is_fixed_to_cpu = model.is_exported or runtime in ("onnx", "openvino")
     if is_fixed_to_cpu and device.startswith("cuda"):
         raise InputError(f"device={device}: a GPU runs weights with runtime=pytorch; the other runtimes use the CPU")
-    if runtime == "pytorch" or (not is_fixed_to_cpu and _uses_gpu(device)):
+    if runtime == "pytorch" or (not is_fixed_to_cpu and uses_gpu(device)):
         return _in_pytorch(model, device, half)
     try:
         return _compiled(model, runtime, half)
@@ -30,9 +32,11 @@ def open_backend(model: "Model", runtime: config.Runtime, device: str, half: boo
 
 
 def _in_pytorch(model: "Model", device: str, half: bool | None) -> Backend:
+    from yolo_obb.backends.cuda import CudaBackend
     from yolo_obb.backends.pytorch import PyTorchBackend, choose_device
 
-    return PyTorchBackend(model.network, choose_device(device), half)
+    chosen = choose_device(device)
+    return (CudaBackend if chosen.type == "cuda" else PyTorchBackend)(model.network, chosen, half)
 
 
 def _compiled(model: "Model", runtime: config.Runtime, half: bool | None) -> Backend:
@@ -42,15 +46,17 @@ def _compiled(model: "Model", runtime: config.Runtime, half: bool | None) -> Bac
     if runtime == "onnx" or not has_openvino:
         from yolo_obb.backends.onnx import OnnxBackend
 
-        return OnnxBackend(model.onnx_graph())
+        return OnnxBackend(model.onnx_graph(), model.metadata.precision)
     from yolo_obb.backends.openvino import OpenVinoBackend
 
-    return OpenVinoBackend(model.onnx_graph, model.cache, half)
+    return OpenVinoBackend(
+        model.onnx_graph if model.has_onnx else lambda: model.path, model.cache, half, model.metadata.precision
+    )
 
 
-def _uses_gpu(device: str) -> bool:
+def uses_gpu(device: str) -> bool:
     if device != "auto":
-        return device != "cpu"
+        return "cuda" in device
     if not _driver_sees_gpu():
         return False
     import torch

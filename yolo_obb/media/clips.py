@@ -24,18 +24,15 @@ class Clips(Sources):
                 if fps
                 else "source= holds no video. To track through stills, give their rate as fps=."
             )
-        self._is_joined = bool(fps) or (join and len(self.items) > 1)
-        if self._is_joined and not isinstance(source, list | tuple):
+        self.is_joined = bool(fps) or (join and len(self.items) > 1)
+        if self.is_joined and not isinstance(source, list | tuple):
             self.items.sort(key=lambda item: [part.zfill(20) for part in re.split(r"(\d+)", item.label)])
-
-    @property
-    def is_one_clip(self) -> bool:
-        return self._is_joined or len(self.items) == 1
+        self.is_one_clip = self.is_joined or len(self.items) == 1
 
     def _frames(self) -> Iterator[Frame]:
         if self._tick:
             return self._stills(self._tick)
-        return self._joined() if self._is_joined else super()._frames()
+        return self._joined() if self.is_joined else super()._frames()
 
     def _stills(self, tick: Fraction) -> Iterator[Frame]:
         for index in range(0, len(self.items), self.stride):

@@ -8,6 +8,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
+from yolo_obb import limits
 from yolo_obb.errors import InputError
 from yolo_obb.structures import Array
 
@@ -23,6 +24,10 @@ def read_image(path: str | Path) -> Array:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):
+            raise InputError(
+                f"{path}: is over the limit of {limits.IMAGE_PIXELS:,} pixels, or a million a side"
+            ) from error
         raise InputError(f"{path}: {_UNREADABLE}") from error
     if image is None:
         raise InputError(f"{path}: {_UNREADABLE}")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.Image
 
+from yolo_obb import ranks
 from yolo_obb.errors import InputError
 from yolo_obb.files import file_name
 from yolo_obb.media.frames import Frame
@@ -30,6 +31,8 @@ class Item(NamedTuple):
 
 class Sources:
     """The frames of images, videos, folders, globs, arrays or a stream. An unreadable file costs only itself."""
+
+    is_joined = False  # whether the items make one clip
 
     def __init__(self, source: Any, vid_stride: int = 1) -> None:
         if source is None:
@@ -63,10 +66,11 @@ class Sources:
         return sum(1 if item.is_still else -(-frame_count(item.given) // self.stride) for item in self.items)
 
     def __iter__(self) -> Iterator[Frame]:
-        frame = None
+        has_read = False
         for frame in self._frames():
+            has_read = True
             yield frame
-        if self.unreadable and frame is None:
+        if self.unreadable and not has_read and ranks.count() == 1:
             others = len(self.unreadable) - 1
             raise InputError(self.unreadable[0] + (f" (nor could {others} more be read)" if others else ""))
 

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 import cv2
 
-from yolo_obb import config, console, files
+from yolo_obb import config, console, files, ranks
 from yolo_obb.errors import InputError
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.inference.results import Result
@@ -31,6 +32,11 @@ class Annotation(ABC):
                 raise InputError(
                     f"{source}: lies in the result folder, and could be overwritten. Choose another name=."
                 )
+        if ranks.count() > 1 and writes:
+            if sources.is_live or sources.is_joined:
+                raise InputError("a live source, or files that make one clip, cannot be shared among devices")
+            self.folder = files.ResultFolder(ranks.from_leader(lambda: self.folder.path), exist_ok=True)
+            sources.items = sources.items[ranks.own() :: ranks.count()]
         # Without a display, OpenCV's window toolkit aborts the whole process.
         if settings.show and sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
             raise InputError("show=True: there is no display")
@@ -73,3 +79,15 @@ class Annotation(ABC):
             "save_dir": str(self.folder.path),
             "unreadable": self.sources.unreadable,
         }
+
+
+def joined_summary(own: dict[str, Any]) -> dict[str, Any]:
+    """Of all ranks."""
+    first, *others = ranks.gathered(own)
+    for other in others:
+        first |= {key: first[key] + value for key, value in other.items() if isinstance(value, int | list)}
+        first |= {
+            "seconds": max(first["seconds"], other["seconds"]),
+            "zooms": dict(Counter(first["zooms"]) + Counter(other["zooms"])),
+        }
+    return first

@@ -2,23 +2,25 @@ from pathlib import Path
 from typing import Any
 
 from yolo_obb import config, console, files
-from yolo_obb.datasets.synthetic import write_clip, write_dataset
-from yolo_obb.modes import predict
-from yolo_obb.modes.train import train
+from yolo_obb.datasets.synthetic import write_clip
+from yolo_obb.media.listing import suffix
+from yolo_obb.media.video import VIDEO_SUFFIXES
+from yolo_obb.modes import predict, track
+
+_GATES = {"west": [160, 0, 160, 384], "east": [480, 0, 480, 384]}
 
 
 def command(settings: config.Demo) -> dict[str, Any]:
-    folder = files.ResultFolder(config.result_folder(settings, "demo"), settings.exist_ok).path
-    console.say(
-        "Rendering aerial scenes and a clip. They are drawn, not filmed: the scores say nothing of real footage."
-    )
-    data = write_dataset(folder / "scenes")
-    write_clip(folder / "clip.mp4")
-    place: dict[str, Any] = {"project": folder, "exist_ok": True}
-    metrics = train(config.Train(model=Path("mldet-tiny.yaml"), data=data, time=settings.time, name="train", **place))
-    summary = predict.command(
-        config.Predict(model=metrics["model"], source=folder / "clip.mp4", name="predict", **place)
-    )
-    video = Path(summary["save_dir"], "clip.mp4")
-    console.say(f"Watch {video}")
-    return summary | {"video": str(video), "model": metrics["model"], "mAP50": metrics.map50}
+    keys: dict[str, Any] = {"project": Path("runs/demo"), "gsd": "auto"} | config.given(settings)
+    if not settings.source:
+        console.say("Rendering a clip. It is drawn, not filmed, so it says nothing of how real footage fares.")
+        folder = files.ResultFolder(config.result_folder(settings, "demo"), settings.exist_ok).path
+        write_clip(folder / "clip.mp4")
+        keys |= {"source": folder / "clip.mp4", "gates": _GATES, "project": folder, "name": "track"}
+    if suffix(str(keys["source"])) not in VIDEO_SUFFIXES:
+        del keys["gsd"]
+        return predict.command(config.Predict(**keys))
+    summary = track.command(config.Track(**keys))
+    video = Path(summary["save_dir"], f"{keys['source'].stem}.mp4")
+    console.say(f"Watch {video}, and open {summary['clips'][0]['report']}")
+    return summary | {"video": str(video)}

@@ -1,10 +1,34 @@
+import tempfile
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from yolo_obb import config, console, files
+from yolo_obb.cache import Cache
 from yolo_obb.checkpoint import save_weights
-from yolo_obb.export.onnx import to_onnx
+from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.preparation.recipes import ready_dataset
+from yolo_obb.errors import InputError
+from yolo_obb.export.calibration import calibration_views
+from yolo_obb.export.checking import check, noise
+from yolo_obb.export.onnx import Narrowing, unchecked_onnx
+from yolo_obb.export.openvino import write_openvino
+from yolo_obb.export.precision import in_float16, in_int8
+from yolo_obb.inference.views import Scaling
 from yolo_obb.loader import Model, open_model, use_plugins
+from yolo_obb.loader.runtimes import open_backend
+from yolo_obb.metadata import FORMAT_VERSION, Metadata
+from yolo_obb.modes.runs import data_of
+
+_USUAL_SIZE, _CHECKED_IMAGES = 640, 8
+_ENGINE_ADVICE = (
+    "format=engine: an engine belongs to one GPU and one TensorRT, so build it where it will run. Export with "
+    "format=onnx half=True dynamic=False imgsz=HEIGHT,WIDTH, and then run: "
+    "trtexec --onnx=FILE.onnx --stronglyTyped --saveEngine=FILE.engine"
+)
 
 
 def command(settings: config.Export) -> dict[str, Any]:
@@ -13,15 +37,65 @@ def command(settings: config.Export) -> dict[str, Any]:
 
 
 def export(model: Model, settings: config.Export) -> Path:
-    metadata = model.metadata.model_copy(update={"imgsz": settings.imgsz or model.metadata.imgsz})
+    """Nothing is left in the result folder unless it has passed its check."""
+    _check_keys(settings)
     model.warn_if_untrained()
-    network = model.network
-    graph = to_onnx(network, metadata) if settings.format == "onnx" else None
-    folder = files.ResultFolder(config.result_folder(settings, "export"), settings.exist_ok).path
-    path = folder / f"{model.name.stem}.{settings.format}"
-    if graph:
-        files.write(path, graph)
-    else:
-        save_weights(path, network, metadata)
-    console.say(f"Wrote {path}" + (", and checked it against PyTorch" if graph else ""))
-    return path
+    network, metadata = model.network, _metadata(model.metadata, settings)
+    folder = files.ResultFolder(config.result_folder(settings, "export"), settings.exist_ok)
+    precision = metadata.precision
+    name = model.name.stem + ("" if precision == "float32" else f"_{precision}")
+    name += "_openvino_model" if settings.format == "openvino" else f".{settings.format}"
+    if settings.format == "safetensors":
+        save_weights(folder.path / name, network, metadata)
+        console.say(f"Wrote {folder.path / name}")
+        return folder.path / name
+
+    batch, height, width = metadata.fixed_input or (3, 5 * network.stride, 2 * network.stride)
+    samples, narrow = [noise(batch, height, width)], in_float16 if settings.half else lambda score: score
+    if settings.int8:
+        samples, narrow = _calibrated(model, settings, metadata)
+    graph = unchecked_onnx(network, metadata, narrow)
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, name)
+        write_openvino(draft, graph, metadata) if settings.format == "openvino" else files.write(draft, graph)
+        written = open_model(draft)
+        written.cache = Cache(None)
+        check(
+            open_backend(written, "onnx" if written.has_onnx else "openvino", "cpu", False), network, samples, precision
+        )
+        for file in sorted(draft.iterdir()) if draft.is_dir() else [draft]:
+            files.write(folder.path / file.relative_to(scratch), file.read_bytes())
+    console.say(f"Wrote {folder.path / name}, and checked it against PyTorch")
+    return folder.path / name
+
+
+def _check_keys(settings: config.Export) -> None:
+    if settings.format == "engine":
+        raise InputError(_ENGINE_ADVICE)
+    if settings.half and settings.int8:
+        raise InputError("give half=True or int8=True, not both")
+    if settings.format == "safetensors" and (settings.half or settings.int8 or not settings.dynamic):
+        raise InputError("format=safetensors keeps the weights as they are: half, int8 and dynamic do not apply")
+    if settings.format == "openvino" and not find_spec("openvino"):
+        raise InputError("format=openvino: OpenVINO is not installed. Run: pip install openvino")
+
+
+def _metadata(own: Metadata, settings: config.Export) -> Metadata:
+    imgsz = settings.imgsz or own.imgsz
+    changes: dict[str, Any] = {"format_version": FORMAT_VERSION, "imgsz": imgsz}
+    changes["precision"] = "int8" if settings.int8 else "float16" if settings.half else "float32"
+    if not settings.dynamic:
+        sides = imgsz if isinstance(imgsz, tuple) else (imgsz if isinstance(imgsz, int) else _USUAL_SIZE,) * 2
+        changes |= {"imgsz": sides, "fixed_input": (settings.batch, *Scaling(sides).padded(0, 0, own.stride))}
+    return own.model_copy(update=changes)
+
+
+def _calibrated(model: Model, settings: config.Export, metadata: Metadata) -> tuple[list[Any], Narrowing]:
+    """Batches to check the file on, and what quantises its score stage."""
+    dataset = ready_dataset(settings.data or data_of(model.path))
+    split = load_split(dataset, "train" if "train" in dataset.splits else "val")
+    batch = metadata.fixed_input[0] if metadata.fixed_input else 1
+    if not (batches := [np.stack([view] * batch) for view in calibration_views(split, metadata)]):
+        raise InputError(f"{dataset.file}: none of its images can be read")
+    console.say(f"Calibrating on {len(batches)} images of {dataset.file}")
+    return batches[:_CHECKED_IMAGES], partial(in_int8, calibration=batches)

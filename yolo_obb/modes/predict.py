@@ -2,19 +2,31 @@ from collections.abc import Generator
 from contextlib import ExitStack, closing
 from typing import Any
 
-from yolo_obb import config
+from yolo_obb import config, ranks
+from yolo_obb.errors import InputError
 from yolo_obb.inference.ahead import ahead
-from yolo_obb.inference.outputs import Outputs
+from yolo_obb.inference.outputs import Outputs, join_tables
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.inference.results import Result
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.media.sources import Sources
-from yolo_obb.modes.annotating import Annotation
+from yolo_obb.modes.annotating import Annotation, joined_summary
+from yolo_obb.modes.launching import is_needed, launch
 
 
 def command(settings: config.Predict) -> dict[str, Any]:
+    return launch("predict", settings) if is_needed(settings) else rank_command(settings)
+
+
+def rank_command(settings: config.Predict) -> dict[str, Any]:
+    if settings.save_dota and ranks.count() > 1:
+        raise InputError("save_dota=True merges the tiles of a scene, so needs one device")
     use_plugins(settings.plugins)
-    return Prediction(open_model(settings.model), settings, writes=True).run()
+    job = Prediction(open_model(settings.model), settings, writes=True)
+    summary = joined_summary(job.run())
+    if ranks.count() > 1:
+        join_tables(job.folder.path)
+    return summary
 
 
 class Prediction(Annotation):
@@ -41,7 +53,9 @@ class Prediction(Annotation):
         with ExitStack() as stack:
             for result in stack.enter_context(closing(results)):
                 if self.writes:
-                    outputs = outputs or stack.enter_context(Outputs(self.folder.path, self.settings, names, iou))
+                    outputs = outputs or stack.enter_context(
+                        Outputs(self.folder.path, self.settings, names, iou, ranks.own())
+                    )
                     outputs.write(result)
                 if self._features and result.frame == 0:
                     self._features.write(result.input, result.zoom, self.folder.path)

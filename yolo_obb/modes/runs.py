@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from yolo_obb.errors import InputError
-from yolo_obb.files import read_yaml
+from yolo_obb.files import PARTIAL, read_yaml
 
 RUNS = Path("runs")
 
 
-def newest_run(*roots: Path) -> Path:
-    """The training run that saved weights last, under the first of `roots` that has any."""
+def newest_run(*roots: Path, holding: Path = Path("weights/last.safetensors")) -> Path:
+    """The training run that wrote that file last, under the first of `roots` that has any."""
     for root in roots:
-        saved = [path for depth in ("*", "*/*") for path in root.glob(f"{depth}/weights/last.safetensors")]
-        if saved:
+        saved = [path for depth in ("*", "*/*") for path in root.glob(f"{depth}/{holding.as_posix()}")]
+        if saved := [path for path in saved if not path.parents[1].name.endswith(PARTIAL)]:
             return max(saved, key=lambda path: path.stat().st_mtime_ns).parents[1]
     raise InputError(f"model= is missing, and there is no training run under {' or '.join(map(str, roots))}")
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from yolo_obb import config, console
+from yolo_obb import config, console, ranks
 from yolo_obb.errors import InputError
 from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.outputs import Outputs
@@ -13,7 +13,8 @@ from yolo_obb.inference.results import Result
 from yolo_obb.inference.table import DetectionTable
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.media.clips import Clips
-from yolo_obb.modes.annotating import Annotation
+from yolo_obb.modes.annotating import Annotation, joined_summary
+from yolo_obb.modes.launching import is_needed, launch
 from yolo_obb.structures import Boxes
 from yolo_obb.tracking.follower import Follower, Step
 from yolo_obb.tracking.record import Record
@@ -25,6 +26,10 @@ _NEED_THE_VIDEO = ("save", "save_txt", "save_crop", "show", "vid_stride", "stabi
 
 
 def command(settings: config.Track) -> dict[str, Any]:
+    return launch("track", settings) if is_needed(settings) else rank_command(settings)
+
+
+def rank_command(settings: config.Track) -> dict[str, Any]:
     if settings.detections and settings.model:
         raise InputError("give model= or detections=, not both")
     use_plugins(settings.plugins)
@@ -32,7 +37,7 @@ def command(settings: config.Track) -> dict[str, Any]:
     started = time.perf_counter()
     summary = job.replay() if job.can_replay() else job.run()
     totals = {key: sum(clip[key] for clip in job.clips) for key in ("vehicles", "moving", "crossings")}
-    return summary | totals | {"seconds": time.perf_counter() - started, "clips": job.clips}
+    return joined_summary(summary | totals | {"seconds": time.perf_counter() - started, "clips": job.clips})
 
 
 class Tracking(Annotation):
@@ -102,7 +107,12 @@ class Tracking(Annotation):
 
     def can_replay(self) -> bool:
         """Whether an earlier run's camera.csv stands in for the video."""
-        if not self._saved or not self.sources.is_one_clip or not self._saved.path.with_name(CAMERA_FILE).is_file():
+        if (
+            ranks.count() > 1
+            or not self._saved
+            or not self.sources.is_one_clip
+            or not self._saved.path.with_name(CAMERA_FILE).is_file()
+        ):
             return False
         given = config.given(self.settings)
         if any(given[key] or key == "stabilize" for key in given.keys() & _NEED_THE_VIDEO):

@@ -1,36 +1,51 @@
 from pathlib import Path
 from typing import Any
 
-from yolo_obb import config, console, files
+from yolo_obb import config, console, files, ranks
+from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.evaluation.metrics import Metrics
 from yolo_obb.loader import open_model
+from yolo_obb.modes.launching import is_needed, launch
 from yolo_obb.modes.runs import RUNS, best_weights, newest_run
 from yolo_obb.modes.val import score_split
 from yolo_obb.training.run import train_new, train_on
+from yolo_obb.training.state import STATE_FILE
 
 
 def command(settings: config.Train) -> dict[str, Any]:
-    return train(settings).summary()
+    return rank_command(settings) if ranks.own() else train(settings).summary()
+
+
+def rank_command(settings: config.Train) -> dict[str, Any]:
+    """The training alone, which every rank does."""
+    if settings.resume:
+        folder = ranks.from_leader(lambda: _run_to_resume(settings))
+        run = train_on(settings, folder)
+    else:
+        run, folder = train_new(settings)
+    keys = {"data": str(run.dataset.file), "plots": run.settings.plots, "device": str(run.device)}
+    return {"folder": str(folder), "scoring": keys, "unreadable": run.train.unreadable}
 
 
 def train(settings: config.Train) -> Metrics:
     """Train, then score the best weights as `val` would. The scores' `model` is the path of those weights."""
-    if settings.resume:
-        folder = _run_to_resume(settings)
-        run = train_on(settings, folder)
-    else:
-        run, folder = train_new(settings)
-    weights = best_weights(folder)
+    done = launch("train", settings) if is_needed(settings) else rank_command(settings)
+    folder, dataset = Path(done["folder"]), ready_dataset(done["scoring"]["data"])
+    weights, val = best_weights(folder), load_split(dataset, "val")
     console.say(f"Scoring {weights}")
-    scoring = config.Val(
-        data=run.dataset.file, ap=run.dataset.keys.ap, plots=run.settings.plots, device=run.settings.device
-    )
-    metrics = score_split(open_model(weights), run.val, scoring, files.ResultFolder(folder, exist_ok=True))
-    metrics.context["unreadable"] = run.train.unreadable + run.val.unreadable
+    scoring = config.Val(ap=dataset.keys.ap, **done["scoring"])
+    results = None if ranks.own() else files.ResultFolder(folder, exist_ok=True)
+    metrics = score_split(open_model(weights), val, scoring, results)
+    metrics.context["unreadable"] = done["unreadable"] + val.unreadable
     return metrics
 
 
 def _run_to_resume(settings: config.Train) -> Path:
     if settings.model and settings.model.suffix == ".safetensors":
         return open_model(settings.model).path.absolute().parents[1]
-    return config.result_folder(settings, "train") if settings.name else newest_run(settings.project or RUNS)
+    return (
+        config.result_folder(settings, "train")
+        if settings.name
+        else newest_run(settings.project or RUNS, holding=STATE_FILE)
+    )

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from yolo_obb.architecture import IMAGE, Architecture, Row
 from yolo_obb.errors import InputError, first_line, nearest
+from yolo_obb.nn.budget import Budget
 from yolo_obb.nn.heads.base import Head, Level
 from yolo_obb.nn.registry import BLOCKS, is_built_in
 from yolo_obb.upstream import Conv
@@ -24,10 +25,12 @@ class Network(nn.Module):
         self.architecture = architecture
         self.rows = nn.ModuleList()
         self.stride = 1
+        budget = Budget()
         probes: dict[int, Any] = {IMAGE: torch.zeros(1, 3, _PROBE_SIDE, _PROBE_SIDE)}
         for number, row in enumerate(architecture.rows):
             try:
-                probes[number] = self._add(row, _inputs(row, probes), is_last=number == len(architecture.rows) - 1)
+                with budget:
+                    probes[number] = self._add(row, _inputs(row, probes), is_last=number == len(architecture.rows) - 1)
             except Exception as error:  # a user's block can raise anything
                 raise InputError(f"{origin}: row {number} ({row.name or row.module}): {first_line(error)}") from error
         units: list[Conv] = [module for module in self.modules() if isinstance(module, Conv)]

@@ -5,7 +5,22 @@ import math
 import torch
 from torch import Tensor
 
+from yolo_obb import ranks
+
 _TINY = 1e-7
+
+
+def mean_over_ranks(values: Tensor) -> Tensor:
+    if ranks.count() == 1:
+        return values
+    total = values.detach().clone()
+    ranks.group().all_reduce(total)
+    return total / ranks.count()
+
+
+def divisor(total: Tensor, least: float) -> Tensor:
+    """What turns a sum over matches into a mean. With several ranks, the mean of their losses is then the batch's."""
+    return mean_over_ranks(total.detach()).clamp(min=least / ranks.count())
 
 
 def upright_iou(first: Tensor, second: Tensor) -> Tensor:

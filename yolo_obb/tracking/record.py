@@ -58,7 +58,9 @@ class Record:
             for vehicle in vehicles.values():
                 vehicle.finish()
             traffic = Traffic(self._survey, [one for one in vehicles.values() if one.waypoints], self._names, steps)
-            write_tracks(self._folder / "tracks.csv", ledger.stretches(vehicles, tracker.aliases), traffic, list(ledger.sources))
+            write_tracks(
+                self._folder / "tracks.csv", ledger.stretches(vehicles, tracker.aliases), traffic, list(ledger.sources)
+            )
         write_totals(self._folder, traffic)
         write_report(self._folder / "report.html", traffic, self._first_frame, list(ledger.sources), self._detector)
         return self._summary(traffic)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
+from torch.utils.data import Dataset
 
-from yolo_obb import config
+from yolo_obb import config, ranks
 from yolo_obb.errors import InputError
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.metadata import Metadata
@@ -41,7 +42,7 @@ class Batch(NamedTuple):
     grid: tuple[int, int]  # the rows and columns to stitch its images in
 
 
-class Batches:
+class Batches(Dataset[Batch]):
     """An epoch takes each image once. With crops, it takes one for each object, and at least one an image."""
 
     def __init__(self, images: TrainingImages, settings: config.Train, metadata: Metadata) -> None:
@@ -62,6 +63,10 @@ class Batches:
         self.size = images.scaling.padded(height, width, metadata.stride)
         if max(self.size) > config.LARGEST_INPUT:
             raise InputError(f"crop={self.crop}: training inputs of {width}x{height} are too large. Try crop=640.")
+        if settings.batch % ranks.count():
+            raise InputError(
+                f"batch={settings.batch} is shared by {ranks.count()} devices, so must be a multiple of that"
+            )
         if settings.batch * math.prod(self.size) <= metadata.stride**2:
             raise InputError("batch=1 at this size leaves BatchNorm one value a channel. Raise batch, imgsz or crop.")
         self.samples = max(len(images), len(self._objects)) if self.crop else len(images)
@@ -71,14 +76,14 @@ class Batches:
 
     def __getitem__(self, place: Place) -> Batch:
         seed, batch = self.settings.seed, self.settings.batch
-        random = np.random.default_rng([seed, place.epoch, place.step + 1])
+        random = np.random.default_rng([seed, place.epoch, place.step + 1, ranks.own()])
         if self.crop:
             order = [None] * batch
         else:  # the last batch is filled from the epoch's start, so that every batch has one shape
             shuffled = np.random.default_rng([seed, place.epoch, 0]).permutation(len(self.images))
             order = shuffled.take(range(place.step * batch, (place.step + 1) * batch), mode="wrap").tolist()
         pixels, labels, files = [], [], []
-        for index in order:
+        for index in order[ranks.own() :: ranks.count()]:
             index, piece = self._piece(index, random)
             sample = self._sample(piece, place, random)
             if not place.is_closing and random.random() < self.settings.mixup:
@@ -86,7 +91,7 @@ class Batches:
             pixels.append(restyled(sample.pixels, self.settings, random))
             labels.append(sample.labels)
             files.append(self.images.split.images[index])
-        choices = grids(batch, self.crop) if self.crop and self.settings.stitch else [(1, 1)]
+        choices = grids(len(pixels), self.crop) if self.crop and self.settings.stitch else [(1, 1)]
         return Batch(torch.from_numpy(np.stack(pixels)), to_targets(labels), files, choices[place.step % len(choices)])
 
     def _sample(self, piece: Piece, place: Place, random: Generator) -> Sample:

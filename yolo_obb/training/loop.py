@@ -3,21 +3,18 @@
 import math
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from yolo_obb import config, console
+from yolo_obb import config, console, ranks
 from yolo_obb.backends.pytorch import PyTorchBackend
 from yolo_obb.checkpoint import save_weights
 from yolo_obb.datasets.split import Split
 from yolo_obb.errors import InputError
 from yolo_obb.evaluation.scoring import detect, score
-from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.media.drawing import sheet
 from yolo_obb.media.images import write_image
@@ -25,6 +22,7 @@ from yolo_obb.metadata import Metadata
 from yolo_obb.structures import Boxes
 from yolo_obb.training.batches import Batch, Batches, Place
 from yolo_obb.training.history import SCORES, Epoch, best_epoch, write_history
+from yolo_obb.training.loading import load
 from yolo_obb.training.optimiser import Learner
 from yolo_obb.training.schedule import Schedule
 from yolo_obb.training.state import save_state
@@ -52,22 +50,26 @@ class Loop:
         is_last = False
         while not is_last:
             if self.history and self.settings.mining and self.batches.crop:
-                pixels = _MINED_SHARE * self.batches.samples * self.batches.crop**2
+                pixels = _MINED_SHARE * self.batches.samples * self.batches.crop**2 / ranks.count()
                 self.batches.false_alarms.search(self._backend(), self.metadata, pixels)
             epoch: Epoch = {"epoch": len(self.history) + 1, **self._train_epoch(folder), "lr": self.schedule.rate}
-            is_last = self.schedule.progress >= 1
-            is_scored = is_last or (self.settings.val and self._can_afford(self._scoring_seconds))
-            epoch["time_s"] = self.schedule.seconds
-            self.history.append(epoch | (self._score() if is_scored else dict.fromkeys(SCORES)))
-            console.say(
-                "  ".join(f"{name} {value:.4g}" for name, value in self.history[-1].items() if value is not None)
-            )
-            stale_epochs = len(self.history) - 1 - best_epoch(self.history)
-            if is_scored and not is_last and 0 < self.settings.patience <= stale_epochs:
-                console.say(f"Stopping: no better score for {stale_epochs} epochs (patience={self.settings.patience})")
-                is_last = True
-            if is_scored or self._can_afford(self._saving_seconds):
-                self._save(folder, is_best=is_scored and stale_epochs == 0)
+            self.history.append(epoch | {"time_s": self.schedule.seconds} | dict.fromkeys(SCORES))
+            is_last = ranks.from_leader(lambda: self._close_epoch(folder))
+
+    def _close_epoch(self, folder: Path) -> bool:
+        """Score and save, as far as time allows. Returns whether the run is over."""
+        is_last = self.schedule.progress >= 1
+        is_scored = is_last or (self.settings.val and self._can_afford(self._scoring_seconds))
+        if is_scored:
+            self.history[-1] |= self._score()
+        console.say("  ".join(f"{name} {value:.4g}" for name, value in self.history[-1].items() if value is not None))
+        stale_epochs = len(self.history) - 1 - best_epoch(self.history)
+        if is_scored and not is_last and 0 < self.settings.patience <= stale_epochs:
+            console.say(f"Stopping: no better score for {stale_epochs} epochs (patience={self.settings.patience})")
+            is_last = True
+        if is_scored or self._can_afford(self._saving_seconds):
+            self._save(folder, is_best=is_scored and stale_epochs == 0)
+        return is_last
 
     def _can_afford(self, seconds_so_far: float) -> bool:
         return not self.settings.time or seconds_so_far <= _UPKEEP_SHARE * self.schedule.seconds
@@ -78,13 +80,13 @@ class Loop:
         torch.manual_seed(np.random.SeedSequence([self.settings.seed, len(self.history)]).generate_state(1)[0])
         with console.progress(f"epoch {len(self.history) + 1}", len(self.batches)) as update:
             for steps, batch in enumerate(self._epoch_batches(), 1):
-                if self.settings.plots and schedule.steps < _SAMPLE_BATCHES:
+                if self.settings.plots and schedule.steps < _SAMPLE_BATCHES and not ranks.own():
                     _draw_batch(batch, self.metadata.names, folder / f"train_batch{schedule.steps}.jpg")
                 terms = self.learner.learn(batch.images, batch.targets, batch.grid)
                 if broken := [name for name, value in terms.items() if not math.isfinite(value)]:
                     raise InputError(self._divergence(f"the {', '.join(broken)} loss is", batch))
                 self.learner.update(schedule)
-                schedule.steps, schedule.seconds = schedule.steps + 1, time.monotonic() - self._started
+                schedule.steps, schedule.seconds = schedule.steps + 1, self._seconds()
                 totals = {name: total + terms[name] for name, total in totals.items()}
                 update(steps, f"loss {sum(totals.values()) / steps:.4f}, {schedule.progress:.0%} of the run")
                 if schedule.progress >= 1:
@@ -94,16 +96,14 @@ class Loop:
             raise InputError(self._divergence("the weights are", batch))
         return {f"{name}_loss": total / steps for name, total in totals.items()}
 
+    def _seconds(self) -> float:
+        """Rank 0's, if the clock sets the learning rate and the end."""
+        seconds = time.monotonic() - self._started
+        return ranks.gathered(seconds)[0] if self.settings.time else seconds
+
     def _epoch_batches(self) -> Iterator[Batch]:
         places = [Place(len(self.history), step, self.schedule.is_closing) for step in range(len(self.batches))]
-        if not self.workers:
-            yield from map(self.batches.__getitem__, places)
-            return
-        # Threads, since a process that has run the inference runtimes on several cores can crash when it forks.
-        with ThreadPoolExecutor(self.workers) as pool:
-            jobs = ahead((pool.submit(self.batches.__getitem__, place) for place in places), self.workers)
-            with closing(jobs):
-                yield from (job.result() for job in jobs)
+        return load(self.batches, places, self.workers, pinned=self.learner.device.type == "cuda")
 
     def _divergence(self, subject: str, batch: Batch) -> str:
         if self.schedule.steps == 0:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from yolo_obb import config
+from yolo_obb import config, ranks
 from yolo_obb.geometry.overlap import areas, overlaps
 from yolo_obb.inference.backend import Backend
 from yolo_obb.inference.pipeline import Pipeline
@@ -24,7 +24,7 @@ class FalseAlarms:
     """Searches the training images in turn, and remembers what each one's last search found."""
 
     def __init__(self, images: TrainingImages, seed: int) -> None:
-        self._images, self._order = images, np.random.default_rng(seed).permutation(len(images))
+        self._images, self._order = images, np.random.default_rng([seed, ranks.own()]).permutation(len(images))
         self.load_state_dict({"searched": 0, "alarms": torch.zeros(0, 4, dtype=torch.float64)})
 
     def __len__(self) -> int:

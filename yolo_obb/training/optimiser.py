@@ -7,16 +7,32 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolo_obb import config
+from yolo_obb import config, ranks
 from yolo_obb.backends.pytorch import half_type
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.base import Targets
+from yolo_obb.nn.losses import mean_over_ranks
 from yolo_obb.training.muon import Muon
 from yolo_obb.training.precision import mixed_precision
 from yolo_obb.training.schedule import Schedule
+from yolo_obb.training.sharing import joint_statistics, shared
 from yolo_obb.training.stitching import stitched, unstitched
 
 _LONGEST_MEMORY = 0.05  # of the updates so far: an average that reaches further back lags a short run
+
+
+class _Losses(nn.Module):
+    """Images to loss terms in one `forward`, as DistributedDataParallel needs."""
+
+    def __init__(self, network: Network, half: torch.dtype | None) -> None:
+        super().__init__()
+        self.network, self._half = network, half
+
+    def forward(self, images: Tensor, targets: Targets, grid: tuple[int, int]) -> dict[str, Tensor]:
+        with joint_statistics():
+            with mixed_precision(images.device, self._half):
+                maps = self.network.maps(stitched(images, *grid))
+            return self.network.head.loss([unstitched(planes, *grid) for planes in maps], targets)
 
 
 class Learner:
@@ -28,6 +44,7 @@ class Learner:
             name: gain if getattr(settings, name, None) is None else getattr(settings, name)
             for name, gain in network.head.gains.items()
         }
+        self._losses = shared(_Losses(network, self.half), device)
         self.optimisers = _optimisers(network, settings, self.half)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
         self._updates = self._pending = 0
@@ -38,14 +55,12 @@ class Learner:
 
     def learn(self, images: Tensor, targets: Targets, grid: tuple[int, int]) -> dict[str, float]:
         """Add a batch's gradients, and return its loss terms. `grid` is how its images are stitched."""
-        with mixed_precision(self.device, self.half):
-            maps = self.network.maps(stitched(images.to(self.device, non_blocking=True), *grid))
-        maps = [unstitched(planes, *grid) for planes in maps]
-        terms = self.network.head.loss(maps, targets.to(self.device))
+        terms = self._losses(images.to(self.device, non_blocking=True), targets.to(self.device), grid)
         weighted = torch.stack([terms[name] * gain for name, gain in self.gains.items()])
-        self._scaler.scale(weighted.sum() * (len(images) if self.network.head.is_summed_over_batch else 1)).backward()
+        batch = len(images) * ranks.count() if self.network.head.is_summed_over_batch else 1
+        self._scaler.scale(weighted.sum() * batch).backward()
         self._pending += 1
-        return dict(zip(self.gains, weighted.tolist(), strict=True))
+        return dict(zip(self.gains, mean_over_ranks(weighted).tolist(), strict=True))
 
     def update(self, schedule: Schedule, force: bool = False) -> None:
         """Change the weights, if enough batches have been accumulated."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from yolo_obb import config, console, files
+from yolo_obb import config, console, files, ranks
 from yolo_obb.architecture import Architecture
 from yolo_obb.backends.pytorch import choose_device
 from yolo_obb.datasets import findings
@@ -27,9 +27,9 @@ from yolo_obb.training.memory import reusing_memory
 from yolo_obb.training.optimiser import Learner
 from yolo_obb.training.settings import new_settings, resumed_settings
 from yolo_obb.training.starting import start_weights
-from yolo_obb.training.state import STATE_FILE, load_state
+from yolo_obb.training.state import STATE_FILE, load_state, save_state
 
-_MOST_WORKERS = 8
+_MOST_WORKERS = 16
 
 
 class Run:
@@ -52,7 +52,11 @@ class Run:
         settings, is_gpu = self.settings, self.device.type == "cuda"
         batches = Batches(self.images, settings, metadata)
         # On a CPU the convolutions need every core, and loading is a few percent of a step.
-        workers = min(os.cpu_count() or 1, _MOST_WORKERS) * is_gpu if settings.workers is None else settings.workers
+        workers = (
+            min(max((os.cpu_count() or 1) // ranks.count(), 1), _MOST_WORKERS) * is_gpu
+            if settings.workers is None
+            else settings.workers
+        )
         self.images.hold_in_memory(settings.cache)
         learner = Learner(network, settings, self.device)
         precision, (height, width) = str(learner.half or torch.float32).removeprefix("torch."), batches.size
@@ -65,11 +69,12 @@ class Run:
         return Loop(learner, batches, workers, self.val, scoring, metadata)
 
     def complete(self, loop: Loop, folder: Path) -> None:
-        files.write_yaml(folder / "args.yaml", self.settings.model_dump(mode="json"))
+        ranks.from_leader(lambda: files.write_yaml(folder / "args.yaml", self.settings.model_dump(mode="json")))
         console.say(f"Results go to {folder}")
-        with reusing_memory():
-            loop.run(folder, time.monotonic() - self._started)
-        if self.settings.plots:
+        if loop.schedule.progress < 1:
+            with reusing_memory(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+                loop.run(folder, time.monotonic() - self._started)
+        if self.settings.plots and not ranks.own():
             plot_history(loop.history, folder)
 
 
@@ -78,7 +83,7 @@ def train_new(call: config.Train) -> tuple[Run, Path]:
     model = open_model(call.model)
     if model.is_exported:
         raise InputError(f"{model.path}: an exported file cannot be trained. Use the weights that it came from.")
-    dataset = ready_dataset(call.data)
+    dataset = ranks.from_leader(lambda: ready_dataset(call.data))
     run = Run(new_settings(call, model, dataset), dataset)
     torch.manual_seed(run.settings.seed)
     network = Network(model.architecture.model_copy(update={"nc": len(run.dataset.names)}), model.path)
@@ -95,15 +100,31 @@ def train_new(call: config.Train) -> tuple[Run, Path]:
         "trained_on": " ".join(sorted(seen)),
     }
     loop = run.loop(network, describe(network, run.dataset.names).model_copy(update=remembered))
-    folder = files.ResultFolder(config.result_folder(call, "train"), call.exist_ok).path
+    folder = ranks.from_leader(lambda: _new_folder(call, loop))
     run.complete(loop, folder)
     return run, folder
+
+
+def _new_folder(call: config.Train, loop: Loop) -> Path:
+    """It appears with a state in it, so that a run can be resumed however soon it is killed."""
+    folder = files.ResultFolder(config.result_folder(call, "train"), call.exist_ok)
+    if not call.exist_ok:
+        return folder.made_with(lambda draft: save_state(draft, loop.state_dict()))
+    _reopen(folder.path)
+    save_state(folder.path, loop.state_dict())
+    return folder.path
+
+
+def _reopen(folder: Path) -> None:
+    """A run counts as finished while it has its metrics."""
+    for stale in (folder / "metrics.json", *folder.glob(f"**/.*{files.PARTIAL}")):
+        stale.unlink(missing_ok=True)
 
 
 def train_on(call: config.Train, folder: Path) -> Run:
     """Resume the run in `folder`."""
     load_plugins(call.plugins)
-    state = load_state(folder)
+    state = ranks.from_leader(lambda: load_state(folder))
     settings = resumed_settings(call, state["settings"], folder / STATE_FILE)
     run = Run(settings, ready_dataset(settings.data))
     metadata = Metadata.from_json(state["metadata"], folder / STATE_FILE)
@@ -116,8 +137,9 @@ def train_on(call: config.Train, folder: Path) -> Run:
     network = Network(Architecture.parse(metadata.architecture), folder / STATE_FILE)
     loop = run.loop(network, metadata.model_copy(update={"trained_on": " ".join(sorted(seen))}))
     loop.load_state_dict(state)
-    if loop.schedule.progress >= 1:
+    if loop.schedule.progress >= 1 and ranks.from_leader((folder / "metrics.json").exists):
         raise InputError(f"resume=True: {folder} has finished. Raise epochs= or time= to train it further.")
+    ranks.from_leader(lambda: _reopen(folder))
     console.say(f"Resuming after epoch {len(loop.history)}")
     run.complete(loop, folder)
     return run

@@ -23,7 +23,7 @@ def save_state(folder: Path, state: dict[str, Any]) -> None:
 def load_state(folder: Path) -> dict[str, Any]:
     path = folder / STATE_FILE
     if not path.is_file():
-        raise InputError(f"resume=True: {path} does not exist. A run can be resumed once it has finished an epoch.")
+        raise InputError(f"resume=True: {path} does not exist")
     try:
         return torch.load(path, "cpu", weights_only=True)
     except (RuntimeError, pickle.UnpicklingError, EOFError, OSError) as error:

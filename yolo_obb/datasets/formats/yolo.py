@@ -1,5 +1,9 @@
 """YOLO-OBB text: `class x1 y1 ... x4 y4` as shares of the image's size, with a score last in predictions."""
 
+import itertools
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +12,9 @@ from yolo_obb.datasets.findings import LabelError, place
 from yolo_obb.datasets.formats.base import Label, numbers
 from yolo_obb.datasets.formats.per_image import PerImageReader, rows
 from yolo_obb.errors import InputError
+from yolo_obb.files import read_text
 from yolo_obb.geometry.rectangles import upright_corners
-from yolo_obb.structures import Boxes
+from yolo_obb.structures import Array, Boxes
 
 # A centre this far outside the image, in image sizes, can only be in pixels.
 _FURTHEST_SHARE = 2.0
@@ -55,8 +60,22 @@ def _is_in_pixels(corners: list[float]) -> bool:
     return max(corners) > _FURTHEST_SHARE and max(sum(corners[::2]), sum(corners[1::2])) / 4 > _FURTHEST_SHARE
 
 
-def read_predictions(path: str, height: int, width: int, class_count: int) -> Boxes:
-    """Any tool's saved detections. A mistake here would falsify a score, so it ends the run."""
+def read_predictions(paths: Sequence[str | None], class_count: int) -> tuple[Boxes, Array]:
+    """Any tool's saved detections, in shares of the image, and the number in each file. None stands for no file."""
+    lines = [[line for line in read_text(path).splitlines() if line] if path else [] for path in paths]
+    counts, table = np.array(list(map(len, lines))), np.zeros((0, 10))
+    # Plain files are parsed together, ten times as fast. Anything else goes row by row, which also names a mistake.
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        table = np.loadtxt(itertools.chain.from_iterable(lines), ndmin=2, comments=None)
+    is_plain = table.shape == (counts.sum(), 10) and np.isfinite(table).all()
+    if not is_plain or not np.isin(table[:, 0], range(class_count)).all() or (table[:, 1:9] > _FURTHEST_SHARE).any():
+        tables = [_prediction_rows(path, class_count) if path else np.zeros((0, 10)) for path in paths]
+        counts, table = np.array(list(map(len, tables))), np.vstack(tables)
+    return Boxes.of(table[:, 1:9], table[:, 0], table[:, 9]), counts
+
+
+def _prediction_rows(path: str, class_count: int) -> Array:
+    """A mistake here would falsify a score, so it ends the run."""
     table = []
     try:
         for line, fields in rows(path):
@@ -70,8 +89,7 @@ def read_predictions(path: str, height: int, width: int, class_count: int) -> Bo
             table.append(values)
     except LabelError as error:
         raise InputError(f"{place(path, error.line)}: {error.cause}") from None
-    columns = np.array(table).reshape(-1, 10)
-    return Boxes.of(columns[:, 1:9].reshape(-1, 4, 2) * (width, height), columns[:, 0], columns[:, 9])
+    return np.array(table).reshape(-1, 10)
 
 
 def write_labels(path: Path, boxes: Boxes, height: int, width: int, scores: bool = False) -> None:

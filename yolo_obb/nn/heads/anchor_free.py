@@ -16,6 +16,7 @@ from yolo_obb.architecture import Architecture
 from yolo_obb.nn.heads.base import Head, Level, Targets
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.heads.task_aligned import Grid, assign, cells_inside
+from yolo_obb.nn.losses import divisor
 from yolo_obb.nn.registry import register
 
 _CELLS_A_LABEL, _SCORE_POWER, _OVERLAP_POWER = 10, 0.5, 6.0
@@ -100,7 +101,7 @@ class OBB(Head):
 
         wanted_scores = torch.zeros_like(logits).index_put_((cell, labels.classes[label]), quality)
         judged = grid.uncovered(ignored, len(maps[0])).float().index_put_((cell,), labels.weights[label])
-        place, total = cell % len(points), quality.sum().clamp(min=1)
+        place, total = cell % len(points), divisor(quality.sum(), 1)
         wanted = torch.cat([truth[label, :4] / strides[place], truth[label, 4:]], 1)
         input_size = truth.new_tensor(grid.shapes[0][::-1]) * self.strides[0]
         terms = self._box_losses(all_values[cell], points[place], wanted, strides[place] / input_size)

@@ -13,7 +13,7 @@ from yolo_obb.nn.heads.anchored import ANCHORS, AnchoredHead, Outputs, by_anchor
 from yolo_obb.nn.heads.anchors import REACH, mismatch
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
-from yolo_obb.nn.losses import complete_iou, covered_cells
+from yolo_obb.nn.losses import complete_iou, covered_cells, divisor
 from yolo_obb.nn.registry import register
 from yolo_obb.structures import Array
 
@@ -87,7 +87,7 @@ class CSLHead(AnchoredHead):
         label, anchor, cells = match(boxes, self.anchors[level], stride, rows, columns)
         cell = (labels.images[label] * rows + cells[:, 1]) * columns + cells[:, 0]
         matched = features.flatten(0, 2).index_select(0, cell)
-        shares = labels.weights[label] / labels.weights[label].sum().clamp(min=1e-6)
+        shares = labels.weights[label] / divisor(labels.weights[label].sum(), 1e-6)
 
         def logits(layer: nn.Linear) -> Tensor:
             return by_anchor(layer(matched))[torch.arange(len(anchor), device=anchor.device), anchor]

@@ -11,7 +11,7 @@ from yolo_obb.nn.heads import direct_coder
 from yolo_obb.nn.heads.base import Head, Level, Targets
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.heads.task_aligned import Grid, cells_inside, rank
-from yolo_obb.nn.losses import aligned_iou
+from yolo_obb.nn.losses import aligned_iou, divisor
 from yolo_obb.nn.registry import register
 
 _FIRST_SCORE = 0.01
@@ -57,7 +57,7 @@ class DirectOBB(Head):
             for level, planes in enumerate(maps)
         )
         assert isinstance(sums, Tensor)
-        return dict(zip(self.gains, sums[:-1] / sums[-1].detach().clamp(min=1), strict=True))
+        return dict(zip(self.gains, sums[:-1] / divisor(sums[-1], 1), strict=True))
 
     def _level_sums(self, level: int, planes: Tensor, truth: Tensor, labels: Targets, ignored: Targets) -> Tensor:
         """The sum of each loss term over one level, and then that of the matched cells' weights."""

@@ -1,0 +1,78 @@
+"""Clips with known truth, for the tests of tracking."""
+
+import csv
+from fractions import Fraction
+from pathlib import Path
+
+import cv2
+import numpy as np
+from helpers import read_table, write_video
+
+from yolo_obb import config
+from yolo_obb.geometry import affine
+from yolo_obb.geometry.rectangles import to_corners
+from yolo_obb.inference.table import CORNER_COLUMNS
+from yolo_obb.structures import Boxes
+from yolo_obb.tracking.camera import STILL
+from yolo_obb.tracking.follower import Follower
+from yolo_obb.tracking.ledger import Moment
+from yolo_obb.tracking.record import Record
+from yolo_obb.tracking.survey import Survey
+
+
+def ground(height, width, seed=0):
+    blobs = np.random.default_rng(seed).integers(256, size=(height // 6, width // 6, 3), dtype=np.uint8)
+    return cv2.resize(blobs, (width, height), interpolation=cv2.INTER_CUBIC)
+
+
+def filmed(image, to_frame, shape=(240, 320)):
+    canvas = np.zeros((*shape, 3), np.uint8)
+    affine.paint(to_frame, image, canvas)
+    return canvas
+
+
+def write_flight(name, images, rectangles, rate=30):
+    """A clip, and a table of each frame's rectangles as its detections. Returns the keys that name them."""
+    write_video(f"{name}.mp4", images, Fraction(rate))
+    with open(f"{name}.csv", "w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["frame", "class", "score", *CORNER_COLUMNS])
+        for frame, own in enumerate(rectangles):
+            table.writerows([frame, "car", 0.9, *corners.ravel()] for corners in to_corners(own))
+    return {"source": f"{name}.mp4", "detections": f"{name}.csv", "save": False}
+
+
+def follow(frames, rate=30, shape=(400, 400), names=("car",), **keys):
+    """Track each frame's rectangles, or `Boxes`, under a fixed camera. Returns a reader of the tables."""
+    settings = config.Track(stabilize=False, **keys)
+    survey = Survey.of(settings)
+    follower, record = Follower(settings, survey), Record(Path("out"), survey, list(names), "the truth")
+    for index, boxes in enumerate(frames):
+        moment = Moment("clip.mp4", index, index / rate, shape, STILL)
+        boxes = boxes if isinstance(boxes, Boxes) else Boxes.of(to_corners(boxes), scores=0.9)
+        record.add(moment, follower.identify(moment, boxes)[0], np.zeros((*shape, 3), np.uint8) if not index else None)
+    record.finish(follower.tracker)
+    return lambda name: read_table(f"out/{name}.csv")
+
+
+def column(rows, name):
+    return np.array([row[name] or "nan" for row in rows], float)
+
+
+def identities(rows):
+    return {row["track_id"] for row in rows}
+
+
+def drive(points, speed, start=0):
+    """{frame: rectangle} of a 40x16 vehicle that goes through the points at `speed` pixels a frame, corners rounded."""
+    points = np.array(points, float)
+    lengths = np.append(0, np.linalg.norm(np.diff(points, axis=0), axis=1).cumsum())
+    along = np.arange(0, lengths[-1], speed)
+    near = along[:, None] + np.linspace(-20, 20, 21)
+    x, y = (np.interp(near, lengths, points[:, axis]).mean(1) for axis in (0, 1))
+    degrees = np.degrees(np.arctan2(np.gradient(y), np.gradient(x)))
+    return {start + frame: (x[frame], y[frame], 40, 16, degrees[frame]) for frame in range(len(along))}
+
+
+def together(*vehicles):
+    return [[one[frame] for one in vehicles if frame in one] for frame in range(max(map(max, vehicles)) + 1)]

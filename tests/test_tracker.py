@@ -1,0 +1,195 @@
+"""Identities, speeds and counts from known boxes, under a fixed camera."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from flights import column, drive, follow, identities, together
+from helpers import boxes, random_boxes
+
+from yolo_obb.geometry.rectangles import to_rectangles
+
+
+def crossings(table):
+    return [(row["gate"], row["direction"], row["count"]) for row in table("counts") if row["count"] != "0"]
+
+
+def test_a_turning_box_with_swapped_sides_keeps_one_identity_and_a_smooth_angle():
+    rows = follow([[(100, 100, 16, 40, 2 * n + 90) if n % 10 == 9 else (100, 100, 40, 16, 2 * n)] for n in range(180)])(
+        "tracks"
+    )
+    assert (len(rows), identities(rows)) == (180, {"1"})
+    assert (np.diff(column(rows, "angle_deg")) + 90) % 180 - 90 == pytest.approx(2, abs=0.5)
+
+
+def test_a_square_does_not_jump_by_quarter_turns():
+    rows = follow([[(100, 100, 30 + (-1) ** n, 30, n)] for n in range(120)])("tracks")
+    assert (len(rows), identities(rows)) == (120, {"1"})
+    assert (np.diff(column(rows, "angle_deg")) + 45) % 90 - 45 == pytest.approx(1, abs=0.5)
+
+
+def test_headings_and_speeds():
+    frames = [[(50 + 5 * n, 50, 40, 16, 0), (350 - 5 * n, 150, 40, 16, 0), (200, 300, 40, 16, 0)] for n in range(60)]
+    table = follow(frames, gsd=0.1)
+    east, west, parked = ([row for row in table("tracks") if row["cy"] == y] for y in ("50", "150", "300"))
+    assert [{row["heading_deg"] for row in rows} for rows in (east, west, parked)] == [{"0.0"}, {"180.0"}, {""}]
+    assert column(east + west, "speed_px_s") == pytest.approx(150)
+    assert column(east + west, "speed_kmh") == pytest.approx(54)
+    assert column(east, "x_m") == pytest.approx(5 + np.arange(60) / 2)
+    assert [(row["state"], row["mean_speed_kmh"], row["length_class_estimate"]) for row in table("vehicles")] == [
+        *[("moving", "54.0", "car")] * 2,
+        ("parked", "0.0", "car"),
+    ]
+
+
+def test_without_a_scale_the_user_is_told_how_to_give_one(capsys):
+    rows = follow([[(50 + 5 * n, 50, 40, 16, 0)] for n in range(20)])("tracks")
+    assert "speed_kmh" not in rows[0]
+    assert "gsd=" in capsys.readouterr().err
+
+
+def test_the_scale_from_cars_and_length_classes_of_ones_own():
+    frames = [[(60, 50, 45, 18, 0), (60, 150, 45, 18, 0), (160, 250, 120, 25, 0)]] * 20
+    vehicles = follow(frames, gsd="auto", length_classes={"long": 20, "short": 6})("vehicles")
+    assert [(row["length_m"], row["length_class_estimate"]) for row in vehicles] == [("4.5", "short")] * 2 + [
+        ("12.0", "long")
+    ]
+
+
+def test_a_parked_vehicles_speed_is_as_measured():
+    jitter = np.random.default_rng(0).normal(0, 1, (90, 2))
+    rows = follow([[(100 + x, 100 + y, 40, 16, 0)] for x, y in jitter])("tracks")
+    assert 0 < np.median(column(rows, "speed_px_s")) < 3
+    assert {row["heading_deg"] for row in rows} == {""}
+
+
+@pytest.mark.parametrize("rate", [2, 10, 30, 60])
+def test_boxes_that_never_overlap_are_one_vehicle(rate):
+    rows = follow([[(30 + 50 * n, 100, 40, 16, 0)] for n in range(20)], rate, shape=(200, 1100))("tracks")
+    assert (len(rows), identities(rows)) == (20, {"1"})
+    assert column(rows, "speed_px_s") == pytest.approx(50 * rate)
+
+
+def test_a_track_has_one_class_and_a_second_box_gives_no_second_track():
+    def frame(n):
+        own = boxes(
+            (50 + 3 * n, 100, 40, 16, 0),
+            (51 + 3 * n, 100, 42, 16, 0),
+            classes=[n % 4 == 0, n % 4 != 0],
+            scores=[0.9, 0.6],
+        )
+        return own if n % 2 else own[:1]
+
+    rows = follow(map(frame, range(60)), names=("car", "van"))("tracks")
+    assert {(row["track_id"], row["class"], row["length"]) for row in rows} == {("1", "car", "40")}
+
+
+def test_weak_boxes_carry_a_track_on_but_start_none():
+    frames = [
+        boxes((50 + 2 * n, 100, 40, 16, 0), (99, 300, 40, 16, 0), scores=[0.9 if n < 15 else 0.2, 0.2])
+        for n in range(150)
+    ]
+    rows = follow(frames)("tracks")
+    assert (len(rows), identities(rows)) == (150, {"1"})
+
+
+def test_a_gap_is_filled_with_rows_that_have_no_score():
+    rows = follow([[] if 20 <= n < 80 else [(30 + 3 * n, 100, 40, 16, 0)] for n in range(110)])("tracks")
+    assert identities(rows) == {"1"}
+    assert column(rows, "cx") == pytest.approx(30 + 3 * np.arange(110))
+    assert np.flatnonzero(np.isnan(column(rows, "score"))).tolist() == list(range(20, 80))
+
+
+def test_one_that_leaves_the_picture_is_not_the_next_to_arrive():
+    leaving, arriving = drive([(200, 100), (420, 100)], 5), drive([(400, 140), (200, 140)], 5, start=70)
+    assert len(follow(together(leaving, arriving))("vehicles")) == 2
+
+
+def test_a_box_that_the_edge_cuts_gives_the_true_speed():
+    fronts = 25 + 4 * np.arange(40)
+    rows = follow([[(max(x - 80, 0) / 2 + x / 2, 100, min(x, 80), 30, 0)] for x in fronts])("tracks")
+    assert identities(rows) == {"1"}
+    assert column(rows, "speed_px_s") == pytest.approx(120, rel=0.02)
+    assert column(rows, "cx") == pytest.approx(fronts[fronts >= 40] - 40, abs=1)
+
+
+def test_paths_run_on_unbroken_through_a_long_clip():
+    turns = np.arange(400) / 50
+    circle = [[(200 + 150 * np.cos(t), 200 + 150 * np.sin(t), 40, 16, np.degrees(t) + 90)] for t in turns]
+    rows = follow(circle, rate=10)("tracks")
+    assert column(rows, "frame").tolist() == list(range(400))
+    assert column(rows, "speed_px_s") == pytest.approx(30, rel=0.01)
+
+
+def test_2000_vehicles_keep_their_identities():
+    grid = np.array([(30 + 50 * x, 20 + 22 * y, 40, 16, 0) for x in range(40) for y in range(50)], float)
+    table = follow([grid + np.array([2 * n, 0, 0, 0, 0]) for n in range(10)], shape=(1200, 2100))
+    assert len(table("vehicles")) == 2000
+    assert column(table("tracks"), "speed_px_s") == pytest.approx(60)
+
+
+def test_scattered_false_alarms_give_no_tracks():
+    assert (
+        follow([to_rectangles(random_boxes(3, 2000, seed).corners) for seed in range(100)], shape=(2000, 2000))(
+            "tracks"
+        )
+        == []
+    )
+
+
+def test_touching_a_gate_or_passing_beside_it_is_no_crossing():
+    gates = {"g": [0, 100, 200, 100]}
+    assert crossings(follow([[(100, y, 40, 16, 90)] for y in (90, 90, 101, 90, 90)], gates=gates)) == []
+    both = [[(100, y, 40, 16, 90), (300, y, 40, 16, 90)] for y in range(50, 151, 5)]
+    assert crossings(follow(both, gates=gates)) == [("g", "down", "1")]
+
+
+@pytest.mark.parametrize(("step", "direction"), [(1, "down"), (-1, "up")])
+def test_a_gate_near_the_edge_counts(step, direction):
+    frames = [[(100, y, 40, 16, 90)] for y in range(4, 61, 4)][::step]
+    assert crossings(follow(frames, gates={"g": [0, 10, 400, 10]})) == [("g", direction, "1")]
+
+
+def test_a_junctions_movements():
+    gates = {"N": [130, 100, 270, 100], "S": [130, 300, 270, 300], "W": [100, 130, 100, 270], "E": [300, 130, 300, 270]}
+    left_turn = drive([(20, 220), (220, 220), (220, 20)], 10)
+    u_turn = drive([(240, 380), (240, 240), (200, 210), (160, 240), (160, 380)], 8, start=50)
+    hidden = {
+        frame: box for frame, box in drive([(20, 230), (380, 230)], 6, start=120).items() if not 140 <= frame < 160
+    }
+    jitter = np.random.default_rng(0).normal(0, 1.5, 900)
+    queuing = {n: (380 - 4 * n, 170, 40, 16, 0) for n in range(20)}
+    queuing |= {20 + n: (300 + x, 170, 40, 16, 0) for n, x in enumerate(jitter)}
+    queuing |= {920 + n: (300 - 4 * n, 170, 40, 16, 0) for n in range(70)}
+    parking = {200 + n: (150, min(20 + 4 * n, 135), 40, 16, 90) for n in range(200)}
+    table = follow(together(left_turn, u_turn, hidden, queuing, parking), rate=10, gates=gates)
+    assert [(row["from_gate"], row["to_gate"], row["status"], row["count"]) for row in table("movements")] == [
+        ("E", "W", "matched", "1"),
+        ("N", "", "unmatched entry", "1"),
+        ("S", "S", "matched", "1"),
+        ("W", "E", "matched", "1"),
+        ("W", "N", "matched", "1"),
+    ]
+    assert sum(int(count) for *_, count in crossings(table)) == 9
+
+
+def test_intervals_lie_on_the_clock_and_partial_ones_are_marked():
+    vehicles = [drive([(100, 20), (100, 380)], 20, start) for start in (0, 100, 130)]
+    frames = together(*vehicles) + [[]] * 52
+    counts = follow(frames, rate=2, gates={"g": [0, 200, 400, 200]}, interval=1, start="7:59:30")("counts")
+    assert [(row["interval_start"], row["count"], row["observed_s"], row["partial"]) for row in counts[::2]] == [
+        ("07:59:00", "1", "30.0", "True"),
+        ("08:00:00", "2", "60.0", "False"),
+        ("08:01:00", "0", "10.0", "True"),
+    ]
+
+
+def test_names_stay_text():
+    gates = {"<b>": [0, 100, 400, 100], "=1+1": [0, 300, 400, 300]}
+    table = follow(together(drive([(100, 20), (100, 380)], 8)), names=("<script>",), gates=gates)
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+    assert "<th>&lt;b&gt;</th>" in page
+    assert "http" not in page.split("base64,")[0].replace("http-equiv", "")
+    assert table("movements")[0]["to_gate"] == "'=1+1"

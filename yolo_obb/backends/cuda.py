@@ -1,0 +1,61 @@
+"""The score stage as a CUDA graph: one launch a batch, in place of one a layer."""
+
+import threading
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from yolo_obb import console
+from yolo_obb.backends.pytorch import PyTorchBackend
+from yolo_obb.errors import first_line
+from yolo_obb.inference.backend import Candidates
+from yolo_obb.nn.graph import Network
+from yolo_obb.structures import Array
+
+_MOST_GRAPHS = 8  # each holds memory for one shape of input; further shapes run a layer at a time
+_Stage = Callable[[Tensor], list[Tensor]]
+
+
+class CudaBackend(PyTorchBackend):
+    batch = 8
+
+    def __init__(self, network: Network, device: torch.device, half: bool | None = None) -> None:
+        super().__init__(network, device, half)
+        self._graphs: dict[tuple[int, ...], _Stage] = {}
+        self._lock = threading.Lock()  # a graph has one set of outputs
+
+    def __call__(self, images: Array, conf: float) -> Candidates:
+        with self._lock:
+            return super().__call__(images, conf)
+
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        eager = super()._levels
+        if images.shape not in self._graphs and len(self._graphs) < _MOST_GRAPHS:
+            try:
+                self._graphs[images.shape] = _captured(eager, images, self._device)
+            except RuntimeError as error:  # such as a block that reads a value back
+                console.warn(f"the model runs without a CUDA graph, which is slower: {first_line(error)}")
+                self._graphs[images.shape] = eager
+        return self._graphs.get(images.shape, eager)(images)
+
+
+def _captured(stage: _Stage, example: Tensor, device: torch.device) -> _Stage:
+    pinned, uploaded = example.pin_memory(), example.to(device)
+    with torch.cuda.device(device):
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            for _ in range(2):  # cuDNN chooses its kernels, which it cannot do during capture
+                stage(uploaded)
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                levels = stage(uploaded)
+        torch.cuda.current_stream().wait_stream(stream)
+
+    def replay(images: Tensor) -> list[Tensor]:
+        # Reading the last batch's boxes waited for its upload, so the pinned buffer is free.
+        uploaded.copy_(pinned.copy_(images), non_blocking=True)
+        graph.replay()
+        return levels
+
+    return replay

@@ -1,0 +1,44 @@
+"""Holds an exported graph's results against PyTorch's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from yolo_obb.backends.pytorch import PyTorchBackend
+from yolo_obb.errors import ExportError
+from yolo_obb.inference.backend import Backend
+from yolo_obb.nn.graph import Network
+from yolo_obb.structures import Array
+
+EVERY_CELL = -1.0  # as `conf`
+_BEST_BOXES = 20  # of each batch
+# For fewer bits: the median error of the best boxes' scores, and of their corners as a share of their diagonal.
+_TOLERANCES = {"float16": (0.01, 0.01), "int8": (0.05, 0.05)}
+
+
+def noise(batch: int, height: int, width: int) -> Array:
+    return np.random.default_rng(0).integers(256, size=(batch, height, width, 3), dtype=np.uint8)
+
+
+def check(backend: Backend, network: Network, batches: Sequence[Array], precision: str = "float32") -> None:
+    reference, errors = PyTorchBackend(network, torch.device("cpu"), half=False), []
+    for images in batches:
+        found, (_, corners, scores) = backend(images, EVERY_CELL), reference(images, EVERY_CELL)
+        is_wrong = found.scores.shape != scores.shape
+        if precision == "float32" and not is_wrong:
+            # Where two angles tie, rounding picks either, so a few boxes may differ.
+            is_close = np.isclose(found.corners, corners, atol=0.1).mean() >= 0.99
+            is_wrong = not is_close or not np.allclose(found.scores, scores, atol=1e-3)
+        if is_wrong:
+            raise ExportError("the model's graph does not give PyTorch's results; does a block branch on its input?")
+        best = np.argsort(-scores.max(1))[:_BEST_BOXES]
+        diagonals = np.linalg.norm(corners[best, 2] - corners[best, 0], axis=1)
+        apart = np.linalg.norm(found.corners[best, :, None] - corners[best, None], axis=3).min(2).mean(1)
+        errors.append([np.abs(found.scores[best] - scores[best]).max(1), apart / np.maximum(diagonals, 1)])
+    score_error, corner_error = medians = np.median(np.hstack(errors), axis=1)
+    if precision in _TOLERANCES and not (medians <= _TOLERANCES[precision]).all():
+        raise ExportError(
+            f"in {precision} the model's scores move by {score_error:.3f}, and its corners by {corner_error:.1%} of a "
+            "box, which is too much. Export it with more bits."
+        )

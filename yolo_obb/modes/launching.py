@@ -1,0 +1,85 @@
+"""`device=0,1`: starts a process for each device, as torchrun would. Each runs this file."""
+
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from yolo_obb import config, console, files, ranks
+from yolo_obb.errors import InputError
+
+_GRACE_SECONDS = 20
+
+
+def is_needed(settings: config.Device) -> bool:
+    return "," in settings.device and ranks.count() == 1
+
+
+def launch(mode: str, settings: config.Train | config.Annotate) -> dict[str, Any]:
+    """Returns rank 0's summary. The first rank to fail ends them all."""
+    count = len(settings.device.split(","))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        files.write_json(folder / "keys.json", settings.model_dump(mode="json", exclude_unset=True))
+        shared = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1)), **os.environ}
+        shared |= {"WORLD_SIZE": str(count), ranks.MEETING_PLACE: (folder / "store").as_uri()}
+        words = [sys.executable, "-m", __name__, mode, name]
+        processes = [
+            subprocess.Popen(words, env=shared | dict.fromkeys(("RANK", "LOCAL_RANK"), str(n))) for n in range(count)
+        ]
+        try:
+            while None in (statuses := [process.poll() for process in processes]) and not any(statuses):
+                time.sleep(0.05)
+        except KeyboardInterrupt:
+            _interrupt(processes)
+            raise
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+        if errors := sorted(folder.glob("*.error")):
+            raise InputError(errors[0].read_text(encoding="utf-8"))
+        if any(statuses):
+            rank = min(range(count), key=lambda rank: (not statuses[rank], statuses[rank] or 0))
+            raise InputError(f"rank {rank} ended with status {statuses[rank]}, so the job was stopped")
+        return files.read_json(folder / "summary.json")
+
+
+def _interrupt(processes: list[subprocess.Popen]) -> None:
+    """Give the ranks time to close their outputs."""
+    for process in processes if sys.platform != "win32" else []:  # a console's Ctrl-C reaches them all there
+        process.send_signal(signal.SIGINT)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _interrupt_once(*_: object) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it may come from both the terminal and the launcher
+    raise KeyboardInterrupt
+
+
+def _run_rank(mode: str, folder: Path) -> int:
+    signal.signal(signal.SIGINT, _interrupt_once)
+    settings = config.MODES[mode].parse(json.loads((folder / "keys.json").read_bytes()))
+    console.set_verbose(settings.verbose and not ranks.own())
+    try:
+        summary = importlib.import_module(f"yolo_obb.modes.{mode}").rank_command(settings)
+    except (InputError, OSError) as error:
+        files.write(folder / f"{ranks.own()}.error", str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    if not ranks.own():
+        files.write_json(folder / "summary.json", summary)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(_run_rank(sys.argv[1], Path(sys.argv[2])))

@@ -1,0 +1,71 @@
+"""The processes of one job, as torchrun or `launch` starts them. A lone process is rank 0 of 1, and needs no torch."""
+
+import datetime
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from yolo_obb.errors import InputError
+
+Value = TypeVar("Value")
+MEETING_PLACE = "YOLO_OBB_RENDEZVOUS"
+# The others wait while rank 0 scores or prepares a dataset. A rank that dies closes its sockets, which ends the wait.
+_PATIENCE = datetime.timedelta(hours=6)
+
+
+def count() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if os.environ.keys() & {"MASTER_ADDR", MEETING_PLACE} else 1
+
+
+def own() -> int:
+    return int(os.environ.get("RANK", 0)) if count() > 1 else 0
+
+
+def own_device(devices: str) -> str:
+    """This process's entry in `device=`."""
+    listed, local = devices.split(","), int(os.environ.get("LOCAL_RANK", 0))
+    if count() == 1 or (len(listed) == 1 and devices != "auto"):
+        return devices
+    if devices == "auto":
+        import torch
+
+        return f"cuda:{local}" if torch.cuda.is_available() else "cpu"
+    if local >= len(listed):
+        raise InputError(f"device={devices}: lists too few devices for this machine's processes")
+    return listed[local]
+
+
+@cache
+def group() -> Any:
+    """`torch.distributed`, once all ranks have met."""
+    import torch
+    import torch.distributed as distributed
+
+    if not distributed.is_initialized():
+        has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
+        backend, place = "cpu:gloo,cuda:nccl" if has_nccl else "gloo", os.environ.get(MEETING_PLACE)
+        distributed.init_process_group(backend, place, _PATIENCE, count(), own())
+    return distributed
+
+
+def gathered(value: Value) -> list[Value]:
+    """Every rank's value, on every rank."""
+    if count() == 1:
+        return [value]
+    values: list[Any] = [None] * count()
+    group().all_gather_object(values, value)
+    return values
+
+
+def from_leader(work: Callable[[], Value]) -> Value:
+    """Rank 0 does the work, and all get its result, or its error."""
+    if count() == 1:
+        return work()
+    try:
+        outcome: Any = None if own() else work()
+    except (InputError, OSError) as error:
+        outcome = error
+    if isinstance(outcome := gathered(outcome)[0], Exception):
+        raise outcome
+    return outcome

@@ -1,0 +1,42 @@
+"""Makes an epoch's batches, here or in workers."""
+
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import cv2
+import torch
+from torch.utils.data import DataLoader
+
+from yolo_obb.inference.ahead import ahead
+from yolo_obb.training.batches import Batch, Batches, Place
+
+
+def load(batches: Batches, places: list[Place], workers: int, pinned: bool) -> Iterator[Batch]:
+    if not workers:
+        return map(batches.__getitem__, places)
+    # Forked workers share the images in memory, and not the interpreter's lock. But a process that has run a CPU
+    # inference runtime can crash when it forks, and other systems cannot fork safely at all.
+    can_fork = sys.platform == "linux" and not sys.modules.keys() & {"onnxruntime", "openvino"}
+    return _in_processes(batches, places, workers, pinned) if can_fork else _in_threads(batches, places, workers)
+
+
+def _in_processes(batches: Batches, places: list[Place], workers: int, pinned: bool) -> Iterator[Batch]:
+    # With a generator of its own, it leaves the one that dropout draws from alone.
+    keys: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": "fork", "generator": torch.Generator()}
+    loader = DataLoader(batches, batch_size=None, sampler=places, pin_memory=pinned, **keys)
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)  # a child would wait for a pool whose threads it does not have
+    try:
+        return iter(loader)
+    finally:
+        cv2.setNumThreads(threads)
+
+
+def _in_threads(batches: Batches, places: list[Place], workers: int) -> Iterator[Batch]:
+    with ThreadPoolExecutor(workers) as pool:
+        jobs = ahead((pool.submit(batches.__getitem__, place) for place in places), workers)
+        with closing(jobs):
+            yield from (job.result() for job in jobs)

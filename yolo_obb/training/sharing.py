@@ -1,0 +1,68 @@
+"""Training on several ranks, with the gradient that one process would get from the joined batch."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from yolo_obb import ranks
+from yolo_obb.nn.losses import mean_over_ranks
+
+
+def shared(module: nn.Module, device: torch.device) -> nn.Module:
+    if ranks.count() == 1:
+        return module
+    ranks.group()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # A plugin's block may leave parameters out of a step.
+    return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
+
+
+def joint_statistics() -> AbstractContextManager:
+    return _JointBatchNorm() if ranks.count() > 1 else nullcontext()
+
+
+class _Mean(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        return mean_over_ranks(values)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return mean_over_ranks(gradients[0])
+
+
+class _JointBatchNorm(TorchFunctionMode):
+    """torch's SyncBatchNorm runs only on GPUs, and would replace timm's norms, which hold their activation."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        is_ours = func is functional.batch_norm and (kwargs or {}).get("training")
+        return (_batch_norm if is_ours else func)(*args, **(kwargs or {}))
+
+
+def _batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    axes, shape = [0, *range(2, input.ndim)], (-1, *[1] * (input.ndim - 2))
+    own_variance, own_mean = (one.double() for one in torch.var_mean(input.float(), axes, correction=0))
+    mean, square = _Mean.apply(torch.stack([own_mean, own_variance + own_mean**2]))
+    mean, variance = mean.float(), (square - mean**2).float()
+    if running_mean is not None and running_var is not None:
+        values = ranks.count() * input.numel() / input.shape[1]
+        running_mean.lerp_(mean.detach(), momentum)
+        running_var.lerp_(variance.detach() * values / (values - 1), momentum)
+    gain = (variance + eps).rsqrt() * (1 if weight is None else weight)
+    offset = (0 if bias is None else bias) - mean * gain
+    return torch.addcmul(offset.view(shape), input, gain.view(shape)).to(input.dtype)
