@@ -8,5 +8,6 @@ ruff check .
 ruff format --check .
 mypy
 lint-imports
-pytest "$@"
+# A process a core does more than one process with all the cores.
+OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 8 --dist worksteal "$@"
 [ $# -gt 0 ] || scripts/check_install.sh wheel

@@ -54,7 +54,7 @@ def test_labels_follow_the_pixels(batches, size, mosaic):
 
 
 def test_cropping_never_bends_a_box():
-    kept = cropped(boxes((-4, 100, 48, 20, 50), (4, 100, 48, 20, 50), (-40, 100, 48, 20, 50)), 200, 200)
+    kept = cropped(boxes((-4, 100, 48, 20, 50), (4, 100, 48, 20, 50), (-40, 100, 48, 20, 50)), 200, 200, 0.4)
     assert to_rectangles(kept.corners) == pytest.approx(np.array([(-4, 100, 48, 20, 50), (4, 100, 48, 20, 50)]))
     assert kept.ignored.tolist() == [True, False]
 

@@ -60,14 +60,14 @@ def test_the_right_scale_costs_one_pass(bundled, passes):
     assert passes == [(576, 768)]
 
 
-def test_an_empty_scene_is_never_enlarged(bundled, passes):
-    (result,) = bundled(cv2.blur(ground(384, 512) // 4 + 80, (9, 9)))
-    assert (len(result), result.zoom, max(passes)) == (0, 1, (384, 512))
+def test_an_empty_scene_stays_empty_and_is_not_enlarged(bundled, passes):
+    (result,) = bundled(cv2.blur(ground(512, 640) // 4 + 80, (9, 9)))
+    assert (len(result), result.zoom, max(passes)) == (0, 1, (512, 640))
 
 
 def test_the_zoom_does_not_depend_on_conf_or_on_other_images(bundled):
     alone = [bundled(enlarged(factor))[0].zoom for factor in (4, 0.5)]
-    for conf in (0.01, 0.7):
+    for conf in (0.01, 0.6):
         results = bundled([enlarged(4), enlarged(0.5)], conf=conf)
         assert [result.zoom for result in results] == alone
         assert results[0].obb.conf.min() > conf

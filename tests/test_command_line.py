@@ -70,6 +70,7 @@ def test_nothing_connects_or_changes_the_process(few_scenes):
     code = f"""
 import os, sys
 os.environ.pop("CI", None)  # which would silence some telemetry by itself
+os.environ.pop("OMP_NUM_THREADS", None)
 calls, watched = [], ("socket.connect", "socket.getaddrinfo", "urllib.Request")
 sys.addaudithook(lambda event, arguments: event in watched and calls.append(event))
 import cv2, numpy, PIL.Image, torch

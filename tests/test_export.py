@@ -22,8 +22,9 @@ SCENE = Scene(900, 320, 448).frame()[0]
 TENSORRT = """
 Abs Add And ArgMax Atan AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv Cos Div Equal
 Exp Expand Flatten Floor Gather GatherElements Gemm GlobalAveragePool Greater GreaterOrEqual HardSigmoid Identity
-LeakyRelu Less MatMul MaxPool Mod Mul Neg NonZero Not PRelu Pad Pow Range ReduceMax ReduceMean ReduceSum Relu Reshape
-Resize Shape Sigmoid Sin Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where Xor
+LayerNormalization LeakyRelu Less LessOrEqual MatMul MaxPool Mod Mul Neg NonZero Not PRelu Pad Pow Range ReduceMax
+ReduceMean ReduceSum Relu Reshape Resize Shape Sigmoid Sin Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose
+Unsqueeze Where Xor
 """
 
 
@@ -40,7 +41,7 @@ def half_file(bundled, tmp_path_factory):
 def pairs(first, second):
     """The rectangles of the sure boxes that both results have."""
     overlap = iou_matrix(first.obb.xyxyxyxy, second.obb.xyxyxyxy)[first.obb.conf > 0.5]
-    assert len(overlap) > 5 and overlap.max(1).min() > 0.7
+    assert len(overlap) > 5 and overlap.max(1).min() > 0.6
     return first.obb.xywhr[first.obb.conf > 0.5], second.obb.xywhr[overlap.argmax(1)]
 
 

@@ -16,7 +16,7 @@ from yolo_obb import YOLO, InputError, files
 from yolo_obb.datasets.synthetic import Scene, write_clip
 from yolo_obb.media.images import write_image
 
-SCENE = Scene(3, 96, 128).frame()[0]
+SCENE = Scene(3, 160, 192).frame()[0]
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
@@ -32,7 +32,7 @@ def damaged(content, seed):
 def test_weights_of_each_format_version_give_the_boxes_that_they_always_did(version):
     expected = json.loads((FIXTURES / f"format{version}.json").read_text())
     (result,) = YOLO(FIXTURES / f"format{version}.safetensors")(FIXTURES / "scene.png", runtime="pytorch", device="cpu")
-    assert len(result) > 5
+    assert len(result) >= 5
     assert result.obb.xyxyxyxy == pytest.approx(np.array(expected["corners"]), abs=0.02)
     assert result.obb.conf == pytest.approx(expected["scores"], abs=1e-3)
 

@@ -114,9 +114,11 @@ def test_moving_a_gate_needs_no_second_pass(command, crossing, monkeypatch):
     assert "overwritten" in command("track", 2, detections=OUT / "detections.csv", exist_ok=True).err
 
 
-def test_rows_may_come_in_any_order_and_as_rectangles(command, crossing):
+@pytest.mark.parametrize("separator", [b",", b";", b"\t"])
+def test_rows_may_come_in_any_order_and_as_rectangles(separator, command, crossing):
     lines = [f"{n},{25 + 3 * n},120,40,16,0" for n in np.random.default_rng(0).permutation(90)]
     write_file("a.csv", "\ufeffFrame, cx, cy, length, width, angle_deg\r\n" + "\r\n".join(lines) + "\r\n\r\n")
+    write_file("a.csv", Path("a.csv").read_bytes().replace(b",", separator))
     command("track", **crossing)
     assert column(read_table(OUT / "tracks.csv"), "speed_px_s") == pytest.approx([90] * 90, abs=0.5)
 
@@ -128,7 +130,7 @@ def test_rows_may_come_in_any_order_and_as_rectangles(command, crossing):
         ("gates", "a: [0, 0, 9, 9]\na: [0, 5, 9, 5]", "bad:2: not valid YAML: 'a' is given twice"),
         ("gates", "a: [0.1, 0.2, 0.9, 0.2]", "Give pixels"),
         ("length_classes", "car: long", "write 'car' as"),
-        ("detections", "frame;cx\n0;1", "between commas"),
+        ("detections", "a title\nframe,cx\n0,1", "first line must name each column"),
         ("detections", "frame,x1\n0,1", "has no column `y1`"),
         ("detections", "frame,cx,cy,length,width,angle_deg\n0,1,nan,3,4,5", "bad:2: `cy` is 'nan'"),
         (

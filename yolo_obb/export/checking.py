@@ -31,7 +31,7 @@ def check(backend: Backend, network: Network, batches: Sequence[Array], precisio
             is_close = np.isclose(found.corners, corners, atol=0.1).mean() >= 0.99
             is_wrong = not is_close or not np.allclose(found.scores, scores, atol=1e-3)
         if is_wrong:
-            raise ExportError("the model's graph does not give PyTorch's results; does a block branch on its input?")
+            raise ExportError("the ONNX graph does not give PyTorch's results; does a block branch on its input?")
         best = np.argsort(-scores.max(1))[:_BEST_BOXES]
         diagonals = np.linalg.norm(corners[best, 2] - corners[best, 0], axis=1)
         apart = np.linalg.norm(found.corners[best, :, None] - corners[best, None], axis=3).min(2).mean(1)

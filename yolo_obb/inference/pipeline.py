@@ -139,7 +139,9 @@ class Pipeline:
 
     def _capped(self, boxes: Boxes, frame: Frame) -> Boxes:
         limit = self.settings.max_det
-        if len(boxes) <= limit:
+        if len(boxes) <= limit or (
+            frame.raster and "max_det" not in self.settings.model_fields_set
+        ):  # a map is many images
             return boxes
         if not self.capped_frames:
             console.warn(f"{frame.source}: {len(boxes)} detections, of which max_det={limit} keeps the best")

@@ -38,7 +38,7 @@ class AutoZoom:
         if frame.timing and frame.output_name == self._video:
             return self._zoom
         if frame.raster:
-            return min(zoom_for(CAR_METRES / frame.raster.metres_a_pixel, self._aim), _LARGEST_ZOOM)
+            return min(self._suited(CAR_METRES / frame.raster.metres_a_pixel), _LARGEST_ZOOM)
         return 2.0 ** min(math.floor(math.log2(_FIRST_PIXELS / math.prod(frame.shape)) / 2), 0)
 
     def settle(self, frame: Frame, zoom: float, found: Boxes, detect: Callable[[float], Boxes]) -> tuple[float, Boxes]:
@@ -55,6 +55,10 @@ class AutoZoom:
                 console.say(f"{frame.source}: zoom={chosen:.3g} from {frame.timing.seconds:.1f} s")
             self._video, self._zoom, self._checked = frame.output_name, chosen, frame.timing.seconds
         return chosen, found
+
+    def _suited(self, length: float) -> float:
+        """Enlarging is dear, so it stops short of the aim."""
+        return zoom_for(length, self._aim * (0.8 if length < self._aim else 1))
 
     def _search(
         self, frame: Frame, first: float, found: Boxes, detect: Callable[[float], Boxes]
@@ -78,9 +82,9 @@ class AutoZoom:
         for _ in range(2):
             if evidence(best) < _FAINT or low <= best * (length := _usual_length(tried[best])) / self._aim <= high:
                 break
-            # Enlarging is dear, so it stops short of the aim, and must show more. Shrinking need only keep most.
+            # A larger picture must show more. A smaller one saves time, so need only keep most.
             is_small = best * length < self._aim
-            wanted = min(zoom_for(length, self._aim * (0.8 if is_small else 1)), largest)
+            wanted = min(self._suited(length), largest)
             if evidence(wanted) <= evidence(best) * (1.05 if is_small else 0.5):
                 break
             best = wanted

@@ -40,7 +40,7 @@ def export(model: Model, settings: config.Export) -> Path:
     """Nothing is left in the result folder unless it has passed its check."""
     _check_keys(settings)
     model.warn_if_untrained()
-    network, metadata = model.network, _metadata(model.metadata, settings)
+    metadata, network = _metadata(model.metadata, settings), model.network
     folder = files.ResultFolder(config.result_folder(settings, "export"), settings.exist_ok)
     precision = metadata.precision
     name = model.name.stem + ("" if precision == "float32" else f"_{precision}")

@@ -51,7 +51,7 @@ def _map(image: Array, vehicles: list[Vehicle]) -> dict[str, Any]:
     )
     drawn = vehicles[:: math.ceil(len(vehicles) / _MOST_DRAWN) or 1]
     points = np.vstack([(0, 0), (width, height), *(one.waypoints for one in drawn)])
-    paths = []
+    paths, margin = [], np.ptp(points, axis=0).max() / 80
     for one in drawn:
         x, y = one.waypoints[-1] - one.waypoints[0]
         line = " ".join(f"{x:.0f},{y:.0f}" for x, y in one.waypoints)
@@ -59,7 +59,7 @@ def _map(image: Array, vehicles: list[Vehicle]) -> dict[str, Any]:
     return {
         "picture": base64.b64encode(jpeg[1]).decode(),
         "size": (width, height),
-        "view": [*points.min(0).round(), *np.ptp(points, axis=0).round()],
+        "view": [*(points.min(0) - margin).round(), *(np.ptp(points, axis=0) + 2 * margin).round()],
         "paths": paths,
     }
 

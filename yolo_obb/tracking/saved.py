@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -109,11 +110,12 @@ def base_name(path: str) -> str:
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
-            table = csv.reader(file, skipinitialspace=True)
+            first = file.readline()  # spreadsheets in many countries save with semicolons
+            table = csv.reader(chain([first], file), delimiter=max(",;\t", key=first.count), skipinitialspace=True)
             rows = (cells for cells in table if any(map(str.strip, cells)))
             header = [name.strip().lower() for name in next(rows, [])]
             if "frame" not in header or len(set(filter(None, header))) < len(list(filter(None, header))):
-                raise InputError(f"{path}: its first line must name each column once, `frame` too, between commas")
+                raise InputError(f"{path}: its first line must name each column once, with `frame` among them")
             for cells in rows:
                 if any(cells[len(header) :]) or len(cells) < len(header) - header.count(""):
                     raise InputError(f"{path}:{table.line_num}: has {len(cells)} cells, for {len(header)} columns")
