@@ -20,6 +20,7 @@ from yolo_obb import YOLO, InputError, config, files
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.loader import open_model
+from yolo_obb.reading import read_json
 from yolo_obb.training.state import STATE_FILE, load_state
 
 SETS = {
@@ -38,7 +39,7 @@ def claim(folder: Path, model: str, keys: dict[str, Any]) -> None:
     plan = {name: value for name, value in keys.items() if name not in MACHINE_KEYS}
     plan["model"] = open_model(Path(model)).architecture.model_dump(mode="json")
     record = folder / "plan.json"
-    if (folder / STATE_FILE).is_file() and files.read_json(record) != plan:
+    if (folder / STATE_FILE).is_file() and read_json(record) != plan:
         raise InputError(f"{folder}: was trained with other keys, or before its model was edited. Remove it.")
     files.write_json(record, plan)
 
@@ -116,7 +117,7 @@ def run(arguments: argparse.Namespace) -> str:
         claim(folder, model, own_keys)
         if not (result := folder / f"ablation-{arguments.split}.json").is_file():
             files.write_json(result, measure(trained(model, folder, own_keys), arguments.split, keys))
-        results.setdefault((Path(model).stem, imgsz or "its own"), []).append(files.read_json(result))
+        results.setdefault((Path(model).stem, imgsz or "its own"), []).append(read_json(result))
         table = write_tables(results, arguments.project)
     return table
 

@@ -13,7 +13,7 @@ from yolo_obb.geometry import affine
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.table import CORNER_COLUMNS
 from yolo_obb.structures import Boxes
-from yolo_obb.tracking.camera import STILL
+from yolo_obb.tracking.camera import Pose
 from yolo_obb.tracking.follower import Follower
 from yolo_obb.tracking.ledger import Moment
 from yolo_obb.tracking.record import Record
@@ -46,9 +46,9 @@ def follow(frames, rate=30, shape=(400, 400), names=("car",), **keys):
     """Track each frame's rectangles, or `Boxes`, under a fixed camera. Returns a reader of the tables."""
     settings = config.Track(stabilize=False, **keys)
     survey = Survey.of(settings)
-    follower, record = Follower(settings, survey), Record(Path("out"), survey, list(names), "the truth")
+    follower, record = Follower(settings, survey), Record(Path("out"), settings, survey, list(names), "the truth")
     for index, boxes in enumerate(frames):
-        moment = Moment("clip.mp4", index, index / rate, shape, STILL)
+        moment = Moment("clip.mp4", index, index / rate, shape, Pose(np.eye(3), 0))
         boxes = boxes if isinstance(boxes, Boxes) else Boxes.of(to_corners(boxes), scores=0.9)
         record.add(moment, follower.identify(moment, boxes)[0], np.zeros((*shape, 3), np.uint8) if not index else None)
     record.finish(follower.tracker)

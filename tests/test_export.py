@@ -54,8 +54,17 @@ def test_an_openvino_folder_works_as_a_model(bundled, command):
     write_clip(Path("clip.mp4"), frames=12)
     assert command("track", model=folder, source="clip.mp4", save=False).summary["vehicles"] > 10
     assert "only with runtime=openvino" in command("predict", 2, model=folder, source="clip.mp4", runtime="onnx").err
+    write_file(Path(folder, "model.bin"), Path(folder, "model.bin").read_bytes()[::-1])
+    assert command("predict", 2, model=folder, source="clip.mp4").err.count("model.") == 1
     write_file(Path(folder, "model.bin"), Path(folder, "model.bin").read_bytes()[:-5000])
     assert "is not a whole OpenVINO model" in command("predict", 2, model=folder, source="clip.mp4").err
+
+
+def test_a_damaged_onnx_file_is_refused(half_file, command):
+    content = bytearray(Path(half_file).read_bytes())
+    content[len(content) // 2] ^= 64
+    write_image(Path("a.png"), SCENE)
+    assert "checksum" in command("predict", 2, model=write_file("bad.onnx", content), source="a.png").err
 
 
 def test_a_fixed_shape_takes_any_source(bundled):
@@ -104,7 +113,7 @@ def test_a_graph_that_differs_is_refused(precision):
     with torch.no_grad():
         model.network.head.boxes[0][2].bias[0] += 1
     with pytest.raises(ExportError):
-        check(backend, model.network, [noise(1, 64, 64)], precision)
+        check(lambda: backend, model.network, [noise(1, 64, 64)], precision)
 
 
 def test_graphs_keep_to_tensorrts_operators(weights, half_file, command):
@@ -112,6 +121,10 @@ def test_graphs_keep_to_tensorrts_operators(weights, half_file, command):
     assert {node.op_type for graph in graphs for node in onnx.load_from_string(graph).graph.node} - {
         *TENSORRT.split()
     } == set()
+    assert {
+        next(node.op_type for node in onnx.load_from_string(graph).graph.node if "images" in node.input)
+        for graph in graphs
+    } == {"Cast"}
     assert "trtexec --onnx" in command("export", 2, format="engine").err
 
 

@@ -12,6 +12,7 @@ from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.synthetic import Scene
+from yolo_obb.export.checking import noise
 from yolo_obb.geometry.overlap import areas, nms, trimmed
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.geometry.tiles import visible_shares
@@ -23,10 +24,13 @@ from yolo_obb.nn.losses import aligned_iou
 from yolo_obb.structures import Boxes
 from yolo_obb.training.appearance import restyled
 from yolo_obb.training.augment import Sample
+from yolo_obb.training.batches import to_targets
 from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.mining import FalseAlarms
 from yolo_obb.training.muon import Muon
+from yolo_obb.training.optimiser import Learner
 from yolo_obb.training.pasting import with_object
+from yolo_obb.training.schedule import Schedule
 
 pytestmark = pytest.mark.usefixtures("no_compiling")
 IN_RADIANS = np.array([1, 1, 1, 1, np.pi / 180])
@@ -82,6 +86,17 @@ def test_muon_takes_pytorchs_steps(shape):
         matrix.grad = kernel.grad.flatten(1).clone()
         ours.step(), theirs.step()
     assert (kernel.flatten(1) - matrix).norm() < 0.04 * (kernel - start).norm()
+
+
+def test_an_overflow_in_float16_skips_both_optimisers():
+    settings = config.Train(optimizer="Muon", amp=False, nbs=1)
+    learner = Learner(open_model(Path("fastdet.yaml")).network, settings, torch.device("cpu"))
+    learner._scaler = torch.amp.GradScaler("cpu")
+    before = [tensor.clone() for tensor in learner.network.parameters()]
+    learner.learn(torch.from_numpy(noise(2, 64, 64)), to_targets([boxes((30, 30, 40, 16, 0))] * 2), (1, 1))
+    next(learner.network.parameters()).grad[0] = torch.nan
+    learner.update(Schedule(settings, 1))
+    torch.testing.assert_close(list(learner.network.parameters()), before, atol=0, rtol=0)
 
 
 def test_a_pasted_object_lies_in_its_label_and_covers_no_other():

@@ -28,7 +28,7 @@ def test_each_shape_is_captured_once_and_a_failure_runs_without_a_graph(monkeypa
     monkeypatch.setattr(cuda, "_MOST_GRAPHS", 3)
     network, device = open_model(None).network, torch.device("cpu")
     backend, plain = cuda.CudaBackend(network, device), PyTorchBackend(network, device)
-    for side in (32, 64, 32, 64, 96, 128):
+    for side in (160, *(32, 64, 96, 128) * 4):
         assert np.array_equal(backend(noise(1, side, 32), -1).corners, plain(noise(1, side, 32), -1).corners)
     assert captured == [32, 64, 96]
     assert capsys.readouterr().err.count("without a CUDA graph") == 1
@@ -37,7 +37,7 @@ def test_each_shape_is_captured_once_and_a_failure_runs_without_a_graph(monkeypa
 @pytest.mark.gpu
 @pytest.mark.parametrize("half", [False, True])
 def test_the_gpu_finds_what_the_cpu_does(half, capsys):
-    model, images = YOLO(), [Scene(seed, 320, 448).frame()[0] for seed in range(19)]
+    model, images = YOLO(), [Scene(seed, 320, 448).frame()[0] for seed in range(43)]
     for found, expected in zip(
         model(images, device=0, half=half), model(images, device="cpu", half=False), strict=True
     ):
@@ -50,7 +50,8 @@ def test_the_gpu_finds_what_the_cpu_does(half, capsys):
 def test_every_family_is_captured(name, capsys):
     network = open_model(Path(name)).network
     backend, plain = cuda.CudaBackend(network, torch.device("cuda:0")), PyTorchBackend(network, torch.device("cpu"))
-    assert backend(noise(2, 128, 160), -1).scores == pytest.approx(plain(noise(2, 128, 160), -1).scores, abs=0.01)
+    for _ in range(4):
+        assert backend(noise(2, 128, 160), -1).scores == pytest.approx(plain(noise(2, 128, 160), -1).scores, abs=0.01)
     assert "without a CUDA graph" not in capsys.readouterr().err
 
 

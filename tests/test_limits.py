@@ -141,7 +141,7 @@ PARSERS = {
     "gates": ("a.yaml", lambda: Survey.of(config.Track(gates="a.yaml")), "north: [0, 10, 200, 10]\n"),
     "detections": (
         "a.csv",
-        lambda: SavedDetections(Path("a.csv")).close(),
+        lambda: SavedDetections(Path("a.csv"), config.Track()).close(),
         f"{','.join(COLUMNS)}\na.mp4,0,0,car,0.9,30,30,20,8,20,{CORNERS.replace(' ', ',')}\n",
     ),
     "camera": (

@@ -17,7 +17,7 @@ from yolo_obb.datasets.synthetic import write_clip
 GRADIENTS = """
 from pathlib import Path
 import torch
-from helpers import random_boxes
+from helpers import calibrate, random_boxes
 from yolo_obb import config, ranks
 from yolo_obb.architecture import read_architecture
 from yolo_obb.nn.graph import Network
@@ -30,6 +30,7 @@ def gradients():
         torch.manual_seed(0)
         network = Network(read_architecture(Path(name)).model_copy(update={"nc": 2}))
         images = torch.randint(256, (4, 96, 96, 3), dtype=torch.uint8)
+        calibrate(network, torch.randint(256, (2, 64, 64, 3), generator=torch.Generator().manual_seed(1)))
         labels = [random_boxes(count, 96, count, classes=2) for count in (9, 0, 4, 1)]
         own = slice(ranks.own(), None, ranks.count())
         learner = Learner(network, config.Train(amp=False), torch.device("cpu"))
@@ -72,7 +73,7 @@ def test_gradients_equal_one_processs_on_the_joined_batch(monkeypatch):
     first, second = torch.load("rank0.pt"), torch.load("rank1.pt")
     for name, alone in scope["gradients"]().items():
         assert first[name].equal(second[name])
-        assert (first[name] - alone).norm() < 0.02 * alone.norm(), name
+        assert (first[name] - alone).norm() < 0.01 * alone.norm(), name
 
 
 @pytest.mark.usefixtures("no_compiling")
@@ -86,11 +87,22 @@ def test_a_dead_rank_ends_the_job_and_it_resumes(command, brief):
     threading.Thread(target=kill_one_rank, daemon=True).start()
     assert "rank 1 ended with status" in command("train", 2, device="cpu,cpu", epochs=10_000, **brief).err
     assert not [child for child in psutil.Process().children() if "yolo_obb.modes.launching" in child.cmdline()]
-    epochs = len(read_table("runs/train/exp/results.csv")) + 2
+    epochs = len(read_table("runs/train/exp/results.csv")) + 3
+    command("train", resume=True, epochs=epochs - 1)
     printed = torchrun("-m", "yolo_obb", "train", "resume=True", f"epochs={epochs}", "json=True")
     assert len(printed.splitlines()) == 1
     assert [path.name for path in Path("runs/train").iterdir()] == ["exp"]
     assert [row["epoch"] for row in read_table("runs/train/exp/results.csv")] == [str(n + 1) for n in range(epochs)]
+
+
+def test_the_ranks_end_with_their_launcher(brief):
+    words = [f"{key}={value}" for key, value in (brief | {"device": "cpu,cpu", "epochs": 10_000}).items()]
+    launcher = psutil.Popen([sys.executable, "-m", "yolo_obb", "train", *words])
+    while len(ranks := launcher.children()) < 2:
+        time.sleep(0.05)
+    launcher.kill()
+    _, alive = psutil.wait_procs(ranks, 5)
+    assert [rank.status() for rank in alive if rank.is_running() and rank.status() != psutil.STATUS_ZOMBIE] == []
 
 
 @pytest.mark.parametrize("mode", ["predict", "track"])

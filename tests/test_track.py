@@ -97,16 +97,24 @@ def test_three_files_joined_equal_the_whole_clip(command, crossing):
     with av.open("runs/track/joined/part9.mp4") as video:
         assert video.streams.video[0].frames == 90
 
+    for name, keys in {"replayed": {}, "redrawn": {"save": True}}.items():
+        command("track", name=name, detections="runs/track/joined/detections.csv", gates="gates.yaml", **keys)
+        assert read_table(f"runs/track/{name}/counts.csv") == read_table("runs/track/whole/counts.csv")
+    rows = [f"parts/part10.mp4,{n},50,50,40,16,0" for n in range(10, 30)]
+    by_file = write_file("by_file.csv", "\n".join(["source,frame,cx,cy,length,width,angle_deg", *rows]))
+    command("track", name="by_file", source="parts", join=True, detections=by_file, save=False)
+    assert column(read_table("runs/track/by_file/tracks.csv"), "frame").tolist() == list(range(40, 60))
+
     write_file("parts/part10.mp4", Path("parts/part10.mp4").read_bytes()[:3000])
     summary = command("track", 1, join=True, **crossing | {"source": "parts"}).summary
     assert summary["frames"] == 30
     assert "part11.mp4: is left out" in summary["unreadable"][1]
 
 
-def test_moving_a_gate_needs_no_second_pass(command, crossing, monkeypatch):
+def test_moving_a_gate_needs_no_video(command, crossing):
     assert command("track", gates=write_yaml("gates.yaml", g=[5, 0, 5, 240]), **crossing).summary["crossings"] == 0
     assert cv2.imread(str(OUT / "first_frame.jpg")).shape == (240, 320, 3)
-    monkeypatch.delattr(Camera, "locate")
+    Path("a.mp4").unlink()
     again = command("track", detections=OUT / "detections.csv", gates=write_yaml("gates.yaml", g=[160, 0, 160, 240]))
     assert again.summary["crossings"] == 1
     before, after = read_table(OUT / "tracks.csv"), read_table("runs/track/exp2/tracks.csv")
@@ -157,6 +165,15 @@ def test_the_bundled_weights_follow_rendered_traffic():
     assert len({number for result in results for number in result.obb.id}) < 1.5 * len(results[-1])
     assert results[-1].to_ultralytics().obb.id.tolist() == results[-1].obb.id.tolist()
     assert [path.name for path in Path().iterdir()] == ["clip.mp4"]
+
+
+def test_boxes_on_every_third_frame(command, crossing):
+    write_file(
+        "a.csv",
+        "frame,cx,cy,length,width,angle_deg\n" + "".join(f"{n},{25 + 3 * n},99,40,16,0\n" for n in range(0, 90, 3)),
+    )
+    assert command("track", **crossing).summary["frames"] == 30
+    assert column(read_table(OUT / "tracks.csv"), "speed_px_s") == pytest.approx([90] * 30, abs=0.5)
 
 
 def test_each_video_gets_a_folder_and_stills_need_a_rate(command):

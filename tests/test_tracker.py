@@ -193,3 +193,44 @@ def test_names_stay_text():
     assert "<th>&lt;b&gt;</th>" in page
     assert "http" not in page.split("base64,")[0].replace("http-equiv", "")
     assert table("movements")[0]["to_gate"] == "'=1+1"
+
+
+@pytest.mark.parametrize("rate", [2, 10, 30])
+@pytest.mark.parametrize("spacing", [(50, 0), (0, 22)], ids=["kerb", "bays"])
+def test_a_row_of_parked_cars_with_missed_boxes_stays_parked(rate, spacing):
+    for seed in range(6):
+        random, row = np.random.default_rng(seed), 100 + np.arange(16)[:, None] * spacing
+        frames = [
+            [(*place + random.normal(0, 1, 2), 40, 16, 0) for place in row if random.random() > 0.1] for _ in range(25)
+        ]
+        assert [one["state"] for one in follow(frames, rate, shape=(500, 1000))("vehicles")] == ["parked"] * 16
+
+
+def test_a_vehicle_that_starts_weakly_is_counted_and_a_doubtful_fixture_is_not():
+    scores = [0.55] + [0.25] * 120 + [0.6] * 30
+    frames = [boxes((30 + 2 * n, 100, 40, 16, 0), (99, 300, 40, 16, 0), scores=score) for n, score in enumerate(scores)]
+    assert [(row["state"], row["first_time_s"]) for row in follow(frames)("vehicles")] == [("moving", "0.0")]
+
+
+@pytest.mark.parametrize("rate", [5, 10, 30])
+@pytest.mark.parametrize("pause", [0.2, 0.4])
+def test_an_oncoming_car_at_the_edge_is_another_vehicle(rate, pause):
+    def shown(x, y):
+        left, right = x - 20, min(x + 20, 400)
+        return [((left + right) / 2, y, right - left, 16, 0)] * int(right - left > 12)
+
+    times = np.arange(0, 5, 1 / rate)
+    frames = [shown(260 + 74 * t, 100) + shown(408 - 74 * (t - 2 - pause), 130) for t in times]
+    assert len(follow(frames, rate)("vehicles")) == 2
+
+
+@pytest.mark.parametrize("rate", [10, 30])
+def test_a_queued_car_that_is_hidden_as_it_pulls_away(rate):
+    times = np.arange(0, 9, 1 / rate)
+    frames = [[(50 + 9 * max(t - 4, 0) ** 2, 100, 40, 16, 0)] * int(not 4.3 < t < 5.6) for t in times]
+    assert len(follow(frames, rate)("vehicles")) == 1
+
+
+def test_a_crawl_has_its_distance_and_speed():
+    (row,) = follow([[(50 + n, 100, 40, 16, 0)] for n in range(151)], rate=5)("vehicles")
+    assert (row["state"], row["distance_px"], row["mean_speed_px_s"]) == ("moving", "150.0", "5.0")

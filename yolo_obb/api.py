@@ -21,7 +21,7 @@ class YOLO:
     def __init__(self, model: str | Path | None = None, plugins: str | Path | Sequence[str | Path] = ()) -> None:
         settings = config.Model.parse({"model": model, "plugins": plugins})
         use_plugins(settings.plugins)
-        self._model = open_model(settings.model)
+        self._model, self._plugins = open_model(settings.model), settings.plugins
 
     def __repr__(self) -> str:
         return f"YOLO({str(self._model.name)!r})"
@@ -98,7 +98,9 @@ class YOLO:
     def _settings(self, mode: type[config.Settings], keys: dict[str, Any]) -> config.Settings:
         if "model" in keys:
             raise InputError("model=: pass the model to YOLO(), not to its methods")
-        use_plugins(config.Model.parse({"plugins": keys.get("plugins", [])}).plugins)
+        use_plugins(plugins := config.Model.parse({"plugins": keys.get("plugins", [])}).plugins)
+        if issubclass(mode, config.Benchmark | config.Train):  # which may start other processes
+            keys = keys | {"plugins": [*self._plugins, *plugins]}
         return _parsed(mode, keys | {"model": self._model.name})
 
 

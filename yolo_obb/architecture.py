@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from yolo_obb import catalog, config, limits
 from yolo_obb.errors import InputError, nearest
-from yolo_obb.files import read_yaml
 from yolo_obb.metadata import InferenceDefaults
+from yolo_obb.reading import read_yaml
 
 IMAGE = -1  # the row number of the input image
 _NAME = re.compile(r"[^\W\d]\w*")

@@ -10,14 +10,14 @@ from safetensors import SafetensorError, safe_open
 from yolo_obb import files
 from yolo_obb.architecture import Architecture
 from yolo_obb.errors import InputError, first_line
-from yolo_obb.metadata import FORMAT_VERSION, METADATA_KEY, Metadata
+from yolo_obb.metadata import CHECKSUM_KEY, FORMAT_VERSION, METADATA_KEY, Metadata
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from yolo_obb.nn.graph import Network
 
-_CHECKSUM = re.compile(rb'("crc32":")([0-9a-f]{8})')
+_CHECKSUM = re.compile(rb'("%s":")([0-9a-f]{8})' % CHECKSUM_KEY.encode())
 
 
 def read_metadata(path: Path) -> Metadata:
@@ -64,7 +64,7 @@ def save_weights(path: Path, network: "Network", metadata: Metadata) -> None:
     # Cloned, since safetensors refuses tensors that a user's block shares.
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
     description = metadata.model_copy(update={"format_version": FORMAT_VERSION}).model_dump_json()
-    content = save(tensors, {METADATA_KEY: description, "crc32": "0" * 8})
+    content = save(tensors, {METADATA_KEY: description, CHECKSUM_KEY: "0" * 8})
     files.write(path, _CHECKSUM.sub(rb"\g<1>%08x" % zlib.crc32(content), content, count=1))
 
 

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from yolo_obb import config, console, ranks
-from yolo_obb.errors import InputError, nearest
+from yolo_obb.errors import InputError, explained, nearest
 
 DONE, SOME_UNREADABLE, MISTAKE, INTERRUPTED = 0, 1, 2, 130
 _HELP = {"-h", "--help", "help"}
@@ -18,12 +18,10 @@ _HELP = {"-h", "--help", "help"}
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-    except OSError as error:  # such as a full disk, or a folder that may not be written
-        print(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", file=sys.stderr)
-    except MemoryError:
-        print("error: out of memory. Try a smaller batch, imgsz or tile, or cache=False.", file=sys.stderr)
+    except Exception as error:
+        if not (message := explained(error)):
+            raise
+        print(f"error: {message}", file=sys.stderr)
     except KeyboardInterrupt:
         print("Interrupted. What was finished is kept.", file=sys.stderr)
         return INTERRUPTED
@@ -51,7 +49,8 @@ def _run(arguments: list[str]) -> int:
         summary = importlib.import_module(f"yolo_obb.modes.{mode}").command(settings)
     if prints_json and not ranks.own():
         print(json.dumps(summary))
-    return SOME_UNREADABLE if summary.get("unreadable") else DONE
+    # torchrun stops every rank when one fails, and rank 0 may still be writing.
+    return SOME_UNREADABLE if summary.get("unreadable") and not ranks.own() else DONE
 
 
 def _keys(pairs: list[str], mode: type[config.Schema]) -> dict[str, Any]:

@@ -23,3 +23,12 @@ def nearest(word: object, choices: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote in ours."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def explained(error: Exception) -> str | None:
+    """The message for an error that the user can mend. None for a fault of ours."""
+    if isinstance(error, OSError) and error.filename:  # such as a full disk, or a folder that may not be written
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's, without importing it
+        return "out of memory. Try a smaller batch, imgsz or tile, or cache=False."
+    return str(error) if isinstance(error, InputError | OSError) else None

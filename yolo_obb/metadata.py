@@ -12,7 +12,7 @@ from yolo_obb.errors import InputError
 
 FORMAT_VERSION = 2  # version 1 lacks keys that have defaults, and loads as it is
 CAR_METRES = 4.5  # a usual car's length, which ties pixels to metres
-METADATA_KEY = "yolo_obb"
+METADATA_KEY, CHECKSUM_KEY = "yolo_obb", "crc32"
 
 
 class InferenceDefaults(Schema):

@@ -22,6 +22,12 @@ def own() -> int:
     return int(os.environ.get("RANK", 0)) if count() > 1 else 0
 
 
+def cores() -> int:
+    """This process's share of those that it may use."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+
+
 def own_device(devices: str) -> str:
     """This process's entry in `device=`."""
     listed, local = devices.split(","), int(os.environ.get("LOCAL_RANK", 0))

@@ -1,19 +1,21 @@
 """The score stage as a CUDA graph: one launch a batch, in place of one a layer."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from yolo_obb import console
-from yolo_obb.backends.pytorch import PyTorchBackend
+from yolo_obb.backends.pytorch import PyTorchBackend, tuned_kernels
 from yolo_obb.errors import first_line
 from yolo_obb.inference.backend import Candidates
 from yolo_obb.nn.graph import Network
 from yolo_obb.structures import Array
 
 _MOST_GRAPHS = 8  # each holds memory for one shape of input; further shapes run a layer at a time
+_USES_TO_CAPTURE = 3  # so that stills of many sizes do not use them up
 _Stage = Callable[[Tensor], list[Tensor]]
 
 
@@ -23,6 +25,7 @@ class CudaBackend(PyTorchBackend):
     def __init__(self, network: Network, device: torch.device, half: bool | None = None) -> None:
         super().__init__(network, device, half)
         self._graphs: dict[tuple[int, ...], _Stage] = {}
+        self._uses = Counter[tuple[int, ...]]()
         self._lock = threading.Lock()  # a graph has one set of outputs
 
     def __call__(self, images: Array, conf: float) -> Candidates:
@@ -31,7 +34,8 @@ class CudaBackend(PyTorchBackend):
 
     def _levels(self, images: Tensor) -> list[Tensor]:
         eager = super()._levels
-        if images.shape not in self._graphs and len(self._graphs) < _MOST_GRAPHS:
+        self._uses[images.shape] += 1
+        if self._uses[images.shape] == _USES_TO_CAPTURE and len(self._graphs) < _MOST_GRAPHS:
             try:
                 self._graphs[images.shape] = _captured(eager, images, self._device)
             except RuntimeError as error:  # such as a block that reads a value back
@@ -45,7 +49,7 @@ def _captured(stage: _Stage, example: Tensor, device: torch.device) -> _Stage:
     with torch.cuda.device(device):
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        with torch.cuda.stream(stream), tuned_kernels():
             for _ in range(2):  # cuDNN chooses its kernels, which it cannot do during capture
                 stage(uploaded)
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):

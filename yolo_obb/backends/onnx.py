@@ -1,6 +1,7 @@
 """An exported graph in ONNX Runtime, and the names in such a graph."""
 
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from yolo_obb.errors import InputError, first_line
 from yolo_obb.inference.backend import Backend, Candidates
-from yolo_obb.metadata import METADATA_KEY, Metadata
+from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 from yolo_obb.structures import Array
 
 INPUTS = ("images", "conf")
@@ -41,7 +42,14 @@ def read_metadata(path: Path) -> Metadata:
     import onnx
 
     try:
-        properties = onnx.load(path, load_external_data=False).metadata_props
+        model = onnx.load(path, load_external_data=False)
     except Exception as error:  # protobuf's, mostly
         raise InputError(f"{path}: is not a whole ONNX file ({first_line(error)})") from error
-    return Metadata.from_json({entry.key: entry.value for entry in properties}.get(METADATA_KEY), path)
+    facts = {entry.key: entry.value for entry in model.metadata_props}
+    if facts.get(CHECKSUM_KEY, actual := checksum(model)) != actual:
+        raise InputError(f"{path}: is damaged, or was edited: its checksum does not match")
+    return Metadata.from_json(facts.get(METADATA_KEY), path)
+
+
+def checksum(model: Any) -> str:
+    return f"{zlib.crc32(model.graph.SerializeToString()):08x}"

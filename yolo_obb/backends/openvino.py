@@ -4,6 +4,7 @@ import io
 import platform
 import re
 import sys
+import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -15,7 +16,7 @@ from yolo_obb.backends.onnx import INPUTS, STAGE_BORDER
 from yolo_obb.cache import Cache
 from yolo_obb.errors import InputError
 from yolo_obb.inference.backend import Backend, Candidates
-from yolo_obb.metadata import METADATA_KEY, Metadata
+from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 from yolo_obb.structures import Array
 
 MODEL_FILE = "model.xml"
@@ -38,11 +39,17 @@ def import_openvino() -> Any:
     return openvino
 
 
+def checksum(path: Path) -> str:
+    return f"{zlib.crc32(path.with_suffix('.bin').read_bytes()):08x}"
+
+
 def read_metadata(path: Path) -> Metadata:
     try:
         facts = import_openvino().Core().read_model(path).get_rt_info()
     except RuntimeError as error:
         raise InputError(f"{path}: is not a whole OpenVINO model, with its .bin file beside it") from error
+    if CHECKSUM_KEY in facts and facts[CHECKSUM_KEY].astype(str) != checksum(path):
+        raise InputError(f"{path.with_suffix('.bin')}: is damaged: its checksum does not match")
     return Metadata.from_json(facts[METADATA_KEY].astype(str) if METADATA_KEY in facts else None, path)
 
 
@@ -77,6 +84,7 @@ class OpenVinoBackend(Backend):
     def __init__(self, graph: Callable[[], bytes | Path], cache_: Cache, half: bool | None, precision: str) -> None:
         """`graph` gives ONNX, or the path of OpenVINO's XML. `precision` is that in which it was written."""
         self._core, self._cache = import_openvino().Core(), cache_
+        self._core.set_property({"ENABLE_MMAP": False})  # Windows cannot replace or delete a mapped file
         self._stages = cache(lambda: _stages(self._core.read_model(graph())))
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._precision = "bf16" if has_bfloat16 and half is not False else "f32"

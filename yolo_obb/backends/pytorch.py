@@ -1,6 +1,8 @@
 """The folded network in PyTorch, on a CPU or a GPU."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +33,16 @@ def half_type(device: torch.device, training: bool = False) -> torch.dtype | Non
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if training and has_bfloat16 else torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+@contextmanager
+def tuned_kernels(tunes: bool = True) -> Iterator[None]:
+    """cuDNN then times its kernels on each new shape, which pays only where shapes recur."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, tunes
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 class PyTorchBackend(Backend):

@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, ConfigDict
 
 from yolo_obb import catalog, config
 from yolo_obb.errors import InputError
-from yolo_obb.files import read_text, read_yaml
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import as_spelled, files_under, stem, suffix
+from yolo_obb.reading import read_text, read_yaml
 
 SPLITS = ("train", "val", "test")
 _DEEPEST_BASE = 8

@@ -40,10 +40,14 @@ class Split:
             return self.image(index)
         except InputError as error:
             path = self.images[index]
-            if (finding := Finding("unreadable", str(error).removeprefix(f"{path}: "), path)) not in self.findings:
+            self.note([Finding("unreadable", str(error).removeprefix(f"{path}: "), path)])
+            return None
+
+    def note(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            if finding not in self.findings:
                 self.findings.append(finding)
                 report([finding])
-            return None
 
     @property
     def owners(self) -> Array:

@@ -14,7 +14,7 @@ HIT, FALSE_ALARM, UNJUDGED = 1, 0, -1
 
 
 class Pairs(NamedTuple):
-    """Detections and labels that overlap enough to match at some threshold."""
+    """Detections and labels that overlap enough to match at some threshold, in the detections' order."""
 
     found: Array
     label: Array
@@ -24,9 +24,19 @@ class Pairs(NamedTuple):
         return Pairs(*(column[index] for column in self))
 
     def best_for_each_detection(self) -> "Pairs":
-        """In the detections' order. Of equal overlaps, the first label wins."""
-        ranked = self.where(np.lexsort((self.label, -self.overlap, self.found)))
-        return ranked.where(np.unique(ranked.found, return_index=True)[1])
+        """Of equal overlaps, the first label wins."""
+        starts = np.flatnonzero(np.diff(self.found, prepend=-1))
+        most = np.maximum.reduceat(self.overlap, starts)
+        is_most = self.overlap == most.repeat(np.diff(starts, append=len(self.found)))
+        labels = np.minimum.reduceat(np.where(is_most, self.label, np.iinfo(np.int64).max), starts)
+        return Pairs(self.found[starts], labels, most)
+
+
+def best_first(scores: Array, starts: Array) -> Array | slice:
+    """The order that sorts each image's detections by falling score. Most come that way."""
+    if np.isin(np.flatnonzero(np.diff(scores) > 0) + 1, starts).all():
+        return slice(None)
+    return np.lexsort((-scores, np.arange(len(starts) - 1, dtype=np.uint16).repeat(np.diff(starts))))
 
 
 def close_pairs(found: Boxes, found_starts: Array, labels: Boxes, label_starts: Array, measure: Overlap) -> Pairs:
@@ -44,12 +54,17 @@ def judge(found: Boxes, labels: Boxes, pairs: Pairs) -> Array:
     label, and unjudged if the label is ignored.
     """
     best = pairs.where(found.classes[pairs.found] == labels.classes[pairs.label]).best_for_each_detection()
-    pair, threshold = np.nonzero(best.overlap[:, None] >= THRESHOLDS)
-    first = np.unique(best.label[pair] * len(THRESHOLDS) + threshold, return_index=True)[1]
-    ignored = labels.ignored[best.label[pair]]
+    passed = np.searchsorted(THRESHOLDS, best.overlap, side="right")
+    # With each label's detections together, best first, one is a hit at the thresholds that none before it passed.
+    order = np.argsort(best.label, kind="stable")
+    lift = best.label[order] * (len(THRESHOLDS) + 1)
+    taken = np.zeros(len(order), int)
+    taken[order[1:]] = (np.maximum.accumulate(passed[order] + lift)[:-1] - lift[1:]).clip(0)
+    is_ignored, levels = labels.ignored[best.label, None], np.arange(len(THRESHOLDS))
     verdicts = np.full((len(found), len(THRESHOLDS)), FALSE_ALARM, np.int8)
-    verdicts[best.found[pair[first]], threshold[first]] = HIT
-    verdicts[best.found[pair[ignored]], threshold[ignored]] = UNJUDGED
+    verdicts[best.found] = (levels < passed[:, None]) * np.where(
+        is_ignored, np.int8(UNJUDGED), levels >= taken[:, None]
+    )
     return verdicts
 
 

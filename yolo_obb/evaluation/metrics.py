@@ -8,12 +8,11 @@ import numpy as np
 from yolo_obb import console
 from yolo_obb.config import ApForm, Overlap
 from yolo_obb.errors import InputError
-from yolo_obb.evaluation.matching import HIT, THRESHOLDS, UNJUDGED, close_pairs, confusions, judge
+from yolo_obb.evaluation.matching import HIT, UNJUDGED, best_first, close_pairs, confusions, judge
 from yolo_obb.structures import Array, Boxes
 
 GRID = np.linspace(0, 1, 1001)  # the scores, or recalls, at which curves are sampled
 CONFUSION_CONF = 0.25
-_IMAGES_AT_ONCE = 256  # matching one small image would be mostly NumPy's overhead
 
 
 @dataclass(frozen=True)
@@ -97,38 +96,39 @@ class Scorer:
         self._labels = np.zeros(len(names), int)
         self._confusion = np.zeros((len(names) + 1, len(names) + 1), int)
         self._judged: list[tuple[Array, Array, Array]] = []
-        self._waiting: list[tuple[Boxes, Boxes]] = []
 
-    def add(self, labels: Boxes, found: Boxes) -> None:
-        self._waiting.append((labels, found))
-        if len(self._waiting) == _IMAGES_AT_ONCE:
-            self._judge_waiting()
-
-    def _judge_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        labels, found = (Boxes.join([image[side] for image in waiting]) for side in (0, 1))
-        label_starts, starts = (np.cumsum([0, *(len(image[side]) for image in waiting)]) for side in (0, 1))
-        found = found[np.lexsort((-found.scores, np.arange(len(waiting)).repeat(np.diff(starts))))]
-        pairs = close_pairs(found, starts, labels, label_starts, self.overlap)
+    def add(self, labels: Boxes, found: Boxes, starts: tuple[Array, Array] | None = None) -> None:
+        """One image; or several, with where each one's labels and detections start, and the last one's end."""
+        label_starts, found_starts = starts or (np.array([0, len(labels)]), np.array([0, len(found)]))
+        found = found[best_first(found.scores, found_starts)]
+        pairs = close_pairs(found, found_starts, labels, label_starts, self.overlap)
         self._judged.append((found.classes, found.scores, judge(found, labels, pairs)))
         self._labels += np.bincount(labels.classes[~labels.ignored], minlength=len(self.names))
         np.add.at(self._confusion, confusions(found, labels, pairs, found.scores >= CONFUSION_CONF, len(self.names)), 1)
 
     def metrics(self) -> Metrics:
-        self._judge_waiting()
         if not self._labels.any():
             raise InputError("nothing to score: the images have no labels of the classes asked for")
         classes, scores, verdicts = map(np.concatenate, zip(*self._judged, strict=True))
-        ranked = np.argsort(-scores, kind="stable")
+        ranked = _ranked(scores)
         by_class = {}
         for index in np.flatnonzero(self._labels):
             own = ranked[classes[ranked] == index]
-            by_class[self.names[index]] = _class_scores(scores[own], verdicts[own], int(self._labels[index]), self.ap)
+            by_class[self.names[index]] = _class_scores(
+                scores[own], verdicts.take(own, 0), int(self._labels[index]), self.ap
+            )
         return Metrics(by_class, self.names, self._confusion, {"ap": self.ap, "overlap": self.overlap})
 
 
+def _ranked(scores: Array) -> Array:
+    """A stable order, best first. Two plain sorts take a third of the time of a stable one."""
+    order = np.argsort(-scores)
+    ranks = np.cumsum(np.diff(scores[order], prepend=np.inf) != 0)
+    return np.sort(ranks * len(scores) + order) % max(len(scores), 1)
+
+
 def _class_scores(scores: Array, verdicts: Array, labels: int, form: ApForm) -> ClassScores:
-    ap = np.array([_average_precision(verdicts[:, i], labels, form) for i in range(len(THRESHOLDS))])
+    ap = np.array([_average_precision(column, labels, form) for column in np.ascontiguousarray(verdicts.T)])
     judged = verdicts[:, 0] != UNJUDGED
     hits = np.concatenate([[0], np.cumsum(verdicts[judged, 0] == HIT)])
     kept = np.searchsorted(-scores[judged], -GRID, side="right")

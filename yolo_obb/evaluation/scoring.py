@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,22 @@ from yolo_obb.structures import Array, Boxes
 _SAMPLE_IMAGES, _FILES_AT_ONCE = 9, 256
 
 
+class Found(NamedTuple):
+    """The detections in some images that follow each other in a split."""
+
+    first: int
+    boxes: Boxes
+    starts: Array  # of each image's boxes, and the end of the last one's
+
+    def by_image(self) -> Iterator[tuple[int, Boxes]]:
+        for index, (start, end) in enumerate(itertools.pairwise(self.starts.tolist()), self.first):
+            yield index, self.boxes[start:end]
+
+
+def _kept(boxes: Boxes, starts: Array, mask: Array) -> tuple[Boxes, Array]:
+    return (boxes, starts) if mask.all() else (boxes[mask], np.append(0, mask.cumsum())[starts])
+
+
 def pair_classes(model_names: list[str], data_names: list[str]) -> Array:
     """For each of the model's classes, the number of the dataset's class with that name, or -1."""
     numbers = {key: number for number, name in enumerate(data_names) for key in (class_key(name), name)}
@@ -37,18 +54,18 @@ def pair_classes(model_names: list[str], data_names: list[str]) -> Array:
     return paired
 
 
-def detect(pipeline: Pipeline, split: Split) -> Iterator[tuple[int, Boxes]]:
-    """Each readable image's position and detections, numbered as the dataset numbers its classes."""
+def detect(pipeline: Pipeline, split: Split) -> Iterator[Found]:
+    """Each readable image's detections, numbered as the dataset numbers its classes."""
     paired = pair_classes(pipeline.metadata.names, split.names)
     images = ((index, split.image_if_readable(index)) for index in range(len(split)))
     frames = (Frame(image, split.images[index], index=index) for index, image in images if image is not None)
     with closing(pipeline(frames)) as results:
         for result in results:
             found = result.detections.replace(classes=paired[result.detections.classes])
-            yield result.frame, found[found.classes >= 0]
+            yield Found(result.frame, *_kept(found, np.array([0, len(found)]), found.classes >= 0))
 
 
-def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterator[tuple[int, Boxes]]:
+def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterator[Found]:
     """Each image's detections from a folder of text files. An image with no file has none."""
     if not folder.is_dir():
         raise InputError(f"predictions={folder}: no such folder")
@@ -56,9 +73,9 @@ def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterat
     root = os.path.join(folder, "")
     files = {path[len(root) : -4]: path for path in files_under(root, [".txt"])}
     names = output_names(split.images)
-    flat = [os.path.basename(name) for name in names]
-    if files.keys().isdisjoint(names) and len(set(flat)) == len(flat):  # other tools do not mirror subfolders
-        names = flat
+    if files.keys().isdisjoint(names):  # other tools do not mirror subfolders
+        flat = [os.path.basename(name) for name in names]
+        names = flat if len(set(flat)) == len(flat) else names
     if files.keys().isdisjoint(names):
         raise InputError(f"predictions={folder}: no file is named after an image of the split, as {names[0]}.txt is")
     if strays := files.keys() - set(names):
@@ -67,17 +84,18 @@ def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterat
         images = slice(first, first + _FILES_AT_ONCE)
         found, counts = read_predictions([files.get(name) for name in names[images]], len(split.names))
         # They are shares of the image file, with any border that the dataset cuts.
-        borders = split.borders[images].repeat(counts)[:, None, None]
-        sizes = split.sizes[images, None, ::-1].repeat(counts, 0) + 2 * borders
-        found = found.replace(corners=found.corners * sizes - borders)
-        for index, (start, end) in enumerate(itertools.pairwise([0, *counts.cumsum().tolist()]), first):
-            own = found[start:end]
-            yield index, own[own.scores >= settings.conf] if "conf" in settings.model_fields_set else own
+        borders = split.borders[images, None]
+        sizes = np.tile(split.sizes[images, ::-1] + 2.0 * borders, 4)
+        corners = found.corners.reshape(-1, 8) * sizes.repeat(counts, 0) - borders.repeat(counts, 0)
+        is_kept = found.scores >= (settings.conf if "conf" in settings.model_fields_set else -np.inf)
+        yield Found(
+            first, *_kept(found.replace(corners=corners.reshape(-1, 4, 2)), np.append(0, counts.cumsum()), is_kept)
+        )
 
 
 def score(
     split: Split,
-    detections: Iterable[tuple[int, Boxes]],
+    detections: Iterable[Found],
     settings: config.Val,
     scored_classes: Array | None = None,
     folder: ResultFolder | None = None,
@@ -88,16 +106,21 @@ def score(
     shown, samples = set(np.linspace(0, len(split) - 1, _SAMPLE_IMAGES).astype(int).tolist()), {}
     is_scored = np.isin(range(len(split.names)), range(len(split.names)) if scored_classes is None else scored_classes)
     with console.progress("scoring", len(split)) as update:
-        for index, found in detections:
-            labels = split.labels(index)
-            scorer.add(labels if is_scored.all() else labels[is_scored[labels.classes]], found)
-            if folder and names:
-                height, width = split.sizes[index] + 2 * split.borders[index]
-                in_file = found.replace(corners=found.corners + split.borders[index])
-                write_labels(folder.path / "labels" / f"{names[index]}.txt", in_file, height, width, settings.save_conf)
-            if index in shown:
-                samples[index] = found[found.scores >= CONFUSION_CONF]
-            update(index + 1)
+        for found in detections:
+            starts = split.starts[found.first : found.first + len(found.starts)]
+            labels = split.boxes[starts[0] : starts[-1]]
+            labels, starts = _kept(labels, starts - starts[0], is_scored[labels.classes])
+            scorer.add(labels, found.boxes, (starts, found.starts))
+            for index, own in found.by_image() if folder else ():
+                if folder and names:
+                    height, width = split.sizes[index] + 2 * split.borders[index]
+                    in_file = own.replace(corners=own.corners + split.borders[index])
+                    write_labels(
+                        folder.path / "labels" / f"{names[index]}.txt", in_file, height, width, settings.save_conf
+                    )
+                if index in shown:
+                    samples[index] = own[own.scores >= CONFUSION_CONF]
+            update(found.first + len(found.starts) - 1)
     metrics = scorer.metrics()
     if folder and settings.plots:
         plot_metrics(metrics, folder.path)

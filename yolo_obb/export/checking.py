@@ -1,13 +1,14 @@
 """Holds an exported graph's results against PyTorch's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from yolo_obb.backends.pytorch import PyTorchBackend
-from yolo_obb.errors import ExportError
+from yolo_obb.errors import ExportError, first_line
 from yolo_obb.inference.backend import Backend
+from yolo_obb.metadata import Metadata
 from yolo_obb.nn.graph import Network
 from yolo_obb.structures import Array
 
@@ -21,10 +22,22 @@ def noise(batch: int, height: int, width: int) -> Array:
     return np.random.default_rng(0).integers(256, size=(batch, height, width, 3), dtype=np.uint8)
 
 
-def check(backend: Backend, network: Network, batches: Sequence[Array], precision: str = "float32") -> None:
+def probe(network: Network, metadata: Metadata) -> Array:
+    """Of another size than the graph was traced at, if it takes one."""
+    return noise(*metadata.fixed_input or (3, 5 * network.stride, 2 * network.stride))
+
+
+def check(
+    open_backend: Callable[[], Backend], network: Network, batches: Sequence[Array], precision: str = "float32"
+) -> None:
     reference, errors = PyTorchBackend(network, torch.device("cpu"), half=False), []
-    for images in batches:
-        found, (_, corners, scores) = backend(images, EVERY_CELL), reference(images, EVERY_CELL)
+    try:
+        backend = open_backend()
+        results = [backend(images, EVERY_CELL) for images in batches]
+    except Exception as error:  # each runtime has many kinds
+        raise ExportError(f"the model's ONNX graph does not run: {first_line(error):.300}") from error
+    for images, found in zip(batches, results, strict=True):
+        _, corners, scores = reference(images, EVERY_CELL)
         is_wrong = found.scores.shape != scores.shape
         if precision == "float32" and not is_wrong:
             # Where two angles tie, rounding picks either, so a few boxes may differ.

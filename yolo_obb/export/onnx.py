@@ -8,10 +8,10 @@ import onnx
 import torch
 from torch import nn
 
-from yolo_obb.backends.onnx import INPUTS, OUTPUTS, STAGE_BORDER, OnnxBackend
+from yolo_obb.backends.onnx import INPUTS, OUTPUTS, STAGE_BORDER, OnnxBackend, checksum
 from yolo_obb.errors import ExportError, first_line
-from yolo_obb.export.checking import EVERY_CELL, check, noise
-from yolo_obb.metadata import METADATA_KEY, Metadata
+from yolo_obb.export.checking import EVERY_CELL, check, noise, probe
+from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 from yolo_obb.nn.deploy import Decode, Score, folded
 from yolo_obb.nn.graph import Network
 
@@ -20,14 +20,9 @@ Narrowing = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 
 def to_onnx(network: Network, metadata: Metadata) -> bytes:
-    """In float32, checked against PyTorch at a size other than the one it was traced at."""
+    """In float32, and checked against PyTorch."""
     graph = unchecked_onnx(network, metadata)
-    try:
-        check(OnnxBackend(graph), network, [noise(3, 5 * network.stride, 2 * network.stride)])
-    except ExportError:
-        raise
-    except Exception as error:  # the runtime has many kinds
-        raise ExportError(f"the model's ONNX graph does not run: {first_line(error):.300}") from error
+    check(lambda: OnnxBackend(graph), network, [probe(network, metadata)])
     return graph
 
 
@@ -37,7 +32,7 @@ def unchecked_onnx(network: Network, metadata: Metadata, narrow: Narrowing = lam
         model = _joined(folded(network), metadata.fixed_input, narrow)
     except Exception as error:  # the exporter has many kinds
         raise ExportError(f"the model cannot be written as ONNX: {first_line(error):.300}") from error
-    onnx.helper.set_model_props(model, {METADATA_KEY: metadata.model_dump_json()})
+    onnx.helper.set_model_props(model, {METADATA_KEY: metadata.model_dump_json(), CHECKSUM_KEY: checksum(model)})
     return model.SerializeToString()
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from yolo_obb.backends.openvino import MODEL_FILE, import_openvino
-from yolo_obb.metadata import METADATA_KEY, Metadata
+from yolo_obb.backends.openvino import MODEL_FILE, checksum, import_openvino
+from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 
 
 def write_openvino(folder: Path, graph: bytes, metadata: Metadata) -> None:
@@ -12,6 +12,8 @@ def write_openvino(folder: Path, graph: bytes, metadata: Metadata) -> None:
     model.set_rt_info(metadata.model_dump_json(), METADATA_KEY)
     folder.mkdir(parents=True, exist_ok=True)
     try:
+        openvino.save_model(model, folder / MODEL_FILE, compress_to_fp16=False)
+        model.set_rt_info(checksum(folder / MODEL_FILE), CHECKSUM_KEY)  # of the weights, which only saving lays out
         openvino.save_model(model, folder / MODEL_FILE, compress_to_fp16=False)
     except RuntimeError as error:
         raise OSError(0, "could not be written; is the disk full?", str(folder / MODEL_FILE)) from error

@@ -1,6 +1,7 @@
 """The score stage in float16 or int8. The decode stage stays in float32, so boxes keep their precision."""
 
 import logging
+import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,9 @@ import onnx
 
 from yolo_obb.backends.onnx import INPUTS, import_onnxruntime
 from yolo_obb.structures import Array
+
+_FEWEST_CHANNELS = 16
+_WIDEST_STEP = 8  # times the median of the layers'
 
 
 def in_float16(score: onnx.ModelProto) -> onnx.ModelProto:
@@ -25,7 +29,22 @@ def in_float16(score: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def in_int8(score: onnx.ModelProto, calibration: Sequence[Array]) -> onnx.ModelProto:
-    """Only convolutions' inputs and kernels are quantised. Runtimes merge each step into the layer before it."""
+    """Only convolutions' inputs and kernels are quantised. Runtimes merge each step into the layer before it.
+
+    Those that cost little and lose much stay in float: the depthwise, the narrow ones that give gates and scores, and
+    any whose input has a few huge values, which would leave the rest no steps.
+    """
+    shapes = {tensor.name: tensor.dims for tensor in score.graph.initializer}
+    kernels = {node.name: shapes.get(node.input[1], [0, 0]) for node in score.graph.node if node.op_type == "Conv"}
+    dense = [name for name, shape in kernels.items() if shape[0] >= _FEWEST_CHANNELS and shape[1] > 1]
+    steps = _input_steps(_quantised(score, calibration[:2], dense))
+    usual = statistics.median(steps.values()) if steps else 0
+    return _quantised(score, calibration, [name for name, step in steps.items() if step < _WIDEST_STEP * usual])
+
+
+def _quantised(score: onnx.ModelProto, calibration: Sequence[Array], convolutions: list[str]) -> onnx.ModelProto:
+    if not convolutions:  # to the quantiser, an empty list means all
+        raise ValueError("it has no convolution that gains by int8")
     import_onnxruntime()
     from onnxruntime import quantization
 
@@ -34,17 +53,30 @@ def in_int8(score: onnx.ModelProto, calibration: Sequence[Array]) -> onnx.ModelP
     options = {"OpTypesToExcludeOutputQuantization": ["Conv"], "QuantizeBias": False}
     options |= {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
     with tempfile.TemporaryDirectory() as folder, _quietly():
-        path = Path(folder, "int8.onnx")
+        path = Path(folder, "model.onnx")
+        onnx.save(score, path)
         quantization.quantize_static(
-            score,
+            path,
             path,
             SimpleNamespace(get_next=lambda: next(feeds, None)),
             op_types_to_quantize=["Conv"],
+            nodes_to_quantize=convolutions,
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             extra_options=options,
         )
         return onnx.load(path)
+
+
+def _input_steps(model: onnx.ModelProto) -> dict[str, float]:
+    """By the name of each quantised convolution."""
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    scales = {node.output[0]: node.input[1] for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    return {
+        node.name: onnx.numpy_helper.to_array(constants[scales[node.input[0]]]).item()
+        for node in model.graph.node
+        if node.op_type == "Conv" and node.input[0] in scales and node.input[1] in scales
+    }
 
 
 @contextmanager

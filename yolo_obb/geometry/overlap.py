@@ -234,8 +234,8 @@ def _greedy(ranked: Array, groups: Array, threshold: float, votes: Array) -> tup
     index, scratch = _index(bounds, sizes), _scratch()
     last_asker, found = np.full(len(ranked), -1), np.empty(len(ranked), np.int64)
     keep, voted = np.ones(len(ranked), np.bool_), ranked.copy()
-    for i in np.flatnonzero(sizes):
-        if not keep[i]:
+    for i in range(len(ranked)):
+        if not keep[i] or not sizes[i]:
             continue
         total = votes[i]
         for j in found[: _neighbours(bounds, i, index, last_asker, found)]:

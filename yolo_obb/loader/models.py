@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from yolo_obb import catalog, checkpoint, config, console
 from yolo_obb.architecture import Architecture, read_architecture
+from yolo_obb.backends.openvino import MODEL_FILE
 from yolo_obb.cache import Cache, digest
 from yolo_obb.errors import InputError
 from yolo_obb.inference.backend import Backend
@@ -226,7 +227,7 @@ def open_model(name: Path | None) -> Model:
         name = Path(catalog.BUNDLED_WEIGHTS)
         console.say(f"Using the bundled weights, {name}")
         return Weights(name, catalog.bundled("models") / name)
-    path = catalog.find("models", name / "model.xml" if (name / "model.xml").is_file() else name)
+    path = catalog.find("models", name / MODEL_FILE if (name / MODEL_FILE).is_file() else name)
     if path.suffix.lower() not in _KINDS:
         raise InputError(f"{path}: a model's file ends in one of {' '.join(_KINDS)}")
     return _KINDS[path.suffix.lower()](name, path)

@@ -27,6 +27,7 @@ class Clips(Sources):
         self.is_joined = bool(fps) or (join and len(self.items) > 1)
         if self.is_joined and not isinstance(source, list | tuple):
             self.items.sort(key=lambda item: [part.zfill(20) for part in re.split(r"(\d+)", item.label)])
+        self.first_frames: dict[str, int] = {}  # of each file in a joined flight, as it is reached
         self.is_one_clip = self.is_joined or len(self.items) == 1
 
     def _frames(self) -> Iterator[Frame]:
@@ -37,6 +38,7 @@ class Clips(Sources):
     def _stills(self, tick: Fraction) -> Iterator[Frame]:
         for index in range(0, len(self.items), self.stride):
             for frame in self.read(self.items[index]):
+                self.first_frames[frame.source] = index
                 yield Frame(frame.image, frame.source, "clip", index, Timing(index, self.stride, tick))
 
     def _joined(self) -> Iterator[Frame]:
@@ -44,6 +46,7 @@ class Clips(Sources):
         name, frames, seconds, tick = self.items[0].name, 0, Fraction(0), None
         for number, item in enumerate(self.items, 1):
             first, begins, problems = frames, seconds, len(self.unreadable)
+            self.first_frames[item.label] = first
             for index, timing, pixels in self.decoded(item):
                 tick = tick or timing.tick
                 frames, seconds = first + index + 1, begins + (timing.start + timing.duration) * timing.tick

@@ -46,9 +46,13 @@ def output_names(paths: Sequence[str], videos: Collection[str] = (), root: str |
     """
     if not paths:
         return []
-    absolute = [os.path.abspath(path) for path in paths]
-    root = os.path.abspath(root) if root else os.path.commonpath({os.path.dirname(path) for path in absolute})
-    relative = [path[len(root) :].lstrip(os.sep) for path in absolute]
+    parts = [
+        path.replace("/", os.sep).rpartition(os.sep) for path in paths
+    ]  # a dataset has many files, and few folders
+    folders = {folder + slash: os.path.abspath(folder + slash) for folder, slash in {part[:2] for part in parts}}
+    root = os.path.abspath(root) if root else os.path.commonpath(set(folders.values()))
+    below = {given: os.path.join(folder, "")[len(root) :].lstrip(os.sep) for given, folder in folders.items()}
+    relative = [below[folder + slash] + name for folder, slash, name in parts]
     stems = [os.path.splitext(name)[0] for name in relative]
     uses = Counter(bare.casefold() for bare in stems)
     numbered = {match[1] for bare in uses if (match := re.fullmatch(r"(.*)_\d+", bare))} if videos else set()

@@ -57,8 +57,12 @@ def _variants(model: Model, settings: config.Benchmark, scratch: Path) -> list[d
         variants += [
             {"runtime": "pytorch", "device": settings.device, "half": half} for half in (False, True)
         ] * uses_gpu(settings.device)
-        variants += [{"runtime": "pytorch", "half": False}]
-        model.onnx_graph()  # into the cache, or a runtime's memory would include torch's
+        variants += [{"runtime": "pytorch", "device": "cpu", "half": False}]
+        try:
+            model.onnx_graph()  # into the cache, or a runtime's memory would include torch's
+        except ExportError as error:
+            console.warn(f"only PyTorch is timed: {error}")
+            return variants
     variants += [{"runtime": "onnx"}] * model.has_onnx
     variants += [{"runtime": "openvino", "half": half} for half in (False, True) if find_spec("openvino")]
     if settings.data and not model.is_exported:

@@ -13,7 +13,7 @@ from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.errors import InputError
 from yolo_obb.export.calibration import calibration_views
-from yolo_obb.export.checking import check, noise
+from yolo_obb.export.checking import check, probe
 from yolo_obb.export.onnx import Narrowing, unchecked_onnx
 from yolo_obb.export.openvino import write_openvino
 from yolo_obb.export.precision import in_float16, in_int8
@@ -50,8 +50,7 @@ def export(model: Model, settings: config.Export) -> Path:
         console.say(f"Wrote {folder.path / name}")
         return folder.path / name
 
-    batch, height, width = metadata.fixed_input or (3, 5 * network.stride, 2 * network.stride)
-    samples, narrow = [noise(batch, height, width)], in_float16 if settings.half else lambda score: score
+    samples, narrow = [probe(network, metadata)], in_float16 if settings.half else lambda score: score
     if settings.int8:
         samples, narrow = _calibrated(model, settings, metadata)
     graph = unchecked_onnx(network, metadata, narrow)
@@ -61,7 +60,10 @@ def export(model: Model, settings: config.Export) -> Path:
         written = open_model(draft)
         written.cache = Cache(None)
         check(
-            open_backend(written, "onnx" if written.has_onnx else "openvino", "cpu", False), network, samples, precision
+            lambda: open_backend(written, "onnx" if written.has_onnx else "openvino", "cpu", False),
+            network,
+            samples,
+            precision,
         )
         for file in sorted(draft.iterdir()) if draft.is_dir() else [draft]:
             files.write(folder.path / file.relative_to(scratch), file.read_bytes())
@@ -74,6 +76,8 @@ def _check_keys(settings: config.Export) -> None:
         raise InputError(_ENGINE_ADVICE)
     if settings.half and settings.int8:
         raise InputError("give half=True or int8=True, not both")
+    if settings.batch > 1 and settings.dynamic:
+        raise InputError(f"batch={settings.batch} needs dynamic=False; without that, the file takes any batch")
     if settings.format == "safetensors" and (settings.half or settings.int8 or not settings.dynamic):
         raise InputError("format=safetensors keeps the weights as they are: half, int8 and dynamic do not apply")
     if settings.format == "openvino" and not find_spec("openvino"):

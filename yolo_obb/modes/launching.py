@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
 
 from yolo_obb import config, console, files, ranks
-from yolo_obb.errors import InputError
+from yolo_obb.errors import InputError, explained
+from yolo_obb.reading import read_json
 
 _GRACE_SECONDS = 20
 
@@ -27,11 +29,16 @@ def launch(mode: str, settings: config.Train | config.Annotate) -> dict[str, Any
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files.write_json(folder / "keys.json", settings.model_dump(mode="json", exclude_unset=True))
-        shared = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // count, 1)), **os.environ}
-        shared |= {"WORLD_SIZE": str(count), ranks.MEETING_PLACE: (folder / "store").as_uri()}
+        shared = {"OMP_NUM_THREADS": str(max(ranks.cores() // count, 1)), **os.environ}
+        shared |= {
+            "WORLD_SIZE": str(count),
+            "LOCAL_WORLD_SIZE": str(count),
+            ranks.MEETING_PLACE: (folder / "store").as_uri(),
+        }
         words = [sys.executable, "-m", __name__, mode, name]
         processes = [
-            subprocess.Popen(words, env=shared | dict.fromkeys(("RANK", "LOCAL_RANK"), str(n))) for n in range(count)
+            subprocess.Popen(words, stdin=subprocess.PIPE, env=shared | dict.fromkeys(("RANK", "LOCAL_RANK"), str(n)))
+            for n in range(count)
         ]
         try:
             while None in (statuses := [process.poll() for process in processes]) and not any(statuses):
@@ -42,13 +49,13 @@ def launch(mode: str, settings: config.Train | config.Annotate) -> dict[str, Any
         finally:
             for process in processes:
                 process.kill()
-                process.wait()
+                process.communicate()
         if errors := sorted(folder.glob("*.error")):
             raise InputError(errors[0].read_text(encoding="utf-8"))
         if any(statuses):
             rank = min(range(count), key=lambda rank: (not statuses[rank], statuses[rank] or 0))
             raise InputError(f"rank {rank} ended with status {statuses[rank]}, so the job was stopped")
-        return files.read_json(folder / "summary.json")
+        return read_json(folder / "summary.json")
 
 
 def _interrupt(processes: list[subprocess.Popen]) -> None:
@@ -65,14 +72,23 @@ def _interrupt_once(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _end_with_launcher() -> None:
+    """The launcher holds the other end of stdin, which closes however it dies."""
+    os.read(0, 1)
+    os._exit(1)
+
+
 def _run_rank(mode: str, folder: Path) -> int:
+    threading.Thread(target=_end_with_launcher, daemon=True).start()
     signal.signal(signal.SIGINT, _interrupt_once)
     settings = config.MODES[mode].parse(json.loads((folder / "keys.json").read_bytes()))
     console.set_verbose(settings.verbose and not ranks.own())
     try:
         summary = importlib.import_module(f"yolo_obb.modes.{mode}").rank_command(settings)
-    except (InputError, OSError) as error:
-        files.write(folder / f"{ranks.own()}.error", str(error))
+    except Exception as error:
+        if not (message := explained(error)):
+            raise
+        files.write(folder / f"{ranks.own()}.error", message)
         return 2
     except KeyboardInterrupt:
         return 130

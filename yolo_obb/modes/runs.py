@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from yolo_obb.errors import InputError
-from yolo_obb.files import PARTIAL, read_yaml
+from yolo_obb.files import PARTIAL
+from yolo_obb.reading import read_yaml
 
 RUNS = Path("runs")
 

@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_obb import config, console, files, ranks
+from yolo_obb.catalog import BUNDLED_WEIGHTS
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.evaluation.metrics import Metrics
@@ -10,11 +11,11 @@ from yolo_obb.modes.launching import is_needed, launch
 from yolo_obb.modes.runs import RUNS, best_weights, newest_run
 from yolo_obb.modes.val import score_split
 from yolo_obb.training.run import train_new, train_on
-from yolo_obb.training.state import STATE_FILE
+from yolo_obb.training.state import STATE_FILE, load_state
 
 
 def command(settings: config.Train) -> dict[str, Any]:
-    return rank_command(settings) if ranks.own() else train(settings).summary()
+    return train(settings).summary() if not ranks.own() else {"folder": _trained(settings)["folder"]}
 
 
 def rank_command(settings: config.Train) -> dict[str, Any]:
@@ -28,9 +29,16 @@ def rank_command(settings: config.Train) -> dict[str, Any]:
     return {"folder": str(folder), "scoring": keys, "unreadable": run.train.unreadable}
 
 
+def _trained(settings: config.Train) -> dict[str, Any]:
+    if settings.resume and "device" not in settings.model_fields_set:  # as before, unless torchrun decides
+        saved = load_state(_run_to_resume(settings))["settings"]["device"] if ranks.count() == 1 else settings.device
+        settings = settings.model_copy(update={"device": saved})
+    return launch("train", settings) if is_needed(settings) else rank_command(settings)
+
+
 def train(settings: config.Train) -> Metrics:
     """Train, then score the best weights as `val` would. The scores' `model` is the path of those weights."""
-    done = launch("train", settings) if is_needed(settings) else rank_command(settings)
+    done = _trained(settings)
     folder, dataset = Path(done["folder"]), ready_dataset(done["scoring"]["data"])
     weights, val = best_weights(folder), load_split(dataset, "val")
     console.say(f"Scoring {weights}")
@@ -42,7 +50,7 @@ def train(settings: config.Train) -> Metrics:
 
 
 def _run_to_resume(settings: config.Train) -> Path:
-    if settings.model and settings.model.suffix == ".safetensors":
+    if settings.model and settings.model.suffix == ".safetensors" and settings.model != Path(BUNDLED_WEIGHTS):
         return open_model(settings.model).path.absolute().parents[1]
     return (
         config.result_folder(settings, "train")

@@ -1,3 +1,4 @@
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from yolo_obb.datasets.split import Split
 from yolo_obb.errors import InputError
 from yolo_obb.evaluation.metrics import Metrics
 from yolo_obb.evaluation.scoring import detect, pair_classes, saved_detections, score
+from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.pipeline import class_numbers
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.modes.runs import RUNS, best_weights, data_of, newest_run
@@ -58,7 +60,8 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
     if settings.predictions or model is None:
         assert settings.predictions
         scored = None if settings.classes is None else class_numbers(settings.classes, split.names)
-        metrics = score(split, saved_detections(settings.predictions, split, settings), settings, scored, folder)
+        with closing(ahead(saved_detections(settings.predictions, split, settings))) as saved:
+            metrics = score(split, saved, settings, scored, folder)
         context["predictions"] = str(settings.predictions)
     else:
         paired = pair_classes(model.metadata.names, split.names)

@@ -1,7 +1,7 @@
 """Stops a model's description from asking for more memory than any real model needs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,8 +21,8 @@ class Budget(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        if func in (torch.empty, torch.zeros, torch.ones) and args:
-            self._parameters += math.prod(args if isinstance(args[0], int) else args[0])
+        if func in (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn) and args:
+            self._parameters += math.prod(args[0] if isinstance(args[0], Sequence) else map(int, args))
             if self._parameters > limits.MODEL_PARAMETERS:
                 raise ValueError(f"the model is over the limit of {limits.MODEL_PARAMETERS:,} parameters")
         elif _values_from(func, args, kwargs) > limits.MAP_VALUES:

@@ -56,7 +56,7 @@ class Network(nn.Module):
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """Run every row but the head, and return the head's inputs."""
-        outputs: dict[int, Any] = {IMAGE: images.permute(0, 3, 1, 2).float() / 255}
+        outputs: dict[int, Any] = {IMAGE: images.float().permute(0, 3, 1, 2) / 255}  # TensorRT must meet the cast first
         *body, head = self.architecture.rows
         for number, row in enumerate(body):
             outputs[number] = self.rows[number](_inputs(row, outputs))

@@ -27,9 +27,6 @@ class Pose(NamedTuple):
     shot: int
 
 
-STILL = Pose(np.eye(3), 0)
-
-
 @dataclass(eq=False)
 class _Picture:
     grey: Array

@@ -9,12 +9,13 @@ from yolo_obb import config
 from yolo_obb.geometry import affine
 from yolo_obb.inference.results import Result
 from yolo_obb.structures import Array, Boxes
-from yolo_obb.tracking.camera import STILL, Camera
+from yolo_obb.tracking.camera import Camera, Pose
 from yolo_obb.tracking.ledger import Moment
+from yolo_obb.tracking.motion import is_parked
 from yolo_obb.tracking.overlay import Motion, TrackedResult
 from yolo_obb.tracking.sightings import sighted
 from yolo_obb.tracking.survey import Survey
-from yolo_obb.tracking.tracker import Tracker, is_parked
+from yolo_obb.tracking.tracker import Tracker
 from yolo_obb.tracking.vehicles import UNDER_WAY
 
 _TRAIL_SECONDS, _TRAIL_POINTS = 2.0, 20
@@ -32,19 +33,23 @@ class Follower:
         self.tracker, self._survey = Tracker(settings.track_conf), survey
         self._camera = Camera() if settings.stabilize else None
         self._steps, self._trailed = 0, -np.inf
+        self._first_shape: tuple[int, int] | None = None
         self._trails: dict[int, deque[list[float]]] = {}
 
     def follow(self, result: Result) -> Step:
         boxes, seconds = result.detections, result.time_s or 0.0
-        pose = self._camera.locate(result.orig_img, boxes.corners, seconds) if self._camera else STILL
+        self._first_shape = self._first_shape or result.orig_shape
+        if self._camera:
+            pose = self._camera.locate(result.orig_img, boxes.corners, seconds)
+        else:  # a stream may change its size
+            pose = Pose(affine.stretch(*np.divide(self._first_shape, result.orig_shape)[::-1]), 0)
         moment = Moment(result.path, result.frame, seconds, result.orig_shape, pose)
-        sightings, owners = self.identify(moment, boxes)
-        rows = np.flatnonzero(np.append(self.tracker.tracks["id"], 0)[owners])
-        tracks = self.tracker.tracks[owners[rows]]
+        sightings, shown = self.identify(moment, boxes)
+        rows, tracks = shown[:, 0], self.tracker.tracks[shown[:, 1]]
         return Step(moment, sightings, result, TrackedResult(result, rows, tracks, self._motion(moment, tracks)))
 
     def identify(self, moment: Moment, boxes: Boxes) -> tuple[Array, Array]:
-        """The boxes as sightings, and the position of each one's track, or -1."""
+        """The boxes as sightings, and for each that has an identity, its position and its track's."""
         to_frame = np.linalg.inv(moment.pose.to_ground)
 
         def in_view(points: Array) -> Array:
@@ -52,7 +57,9 @@ class Follower:
 
         sightings = sighted(boxes, moment.pose.to_ground, moment.shape, self._steps, moment.seconds)
         self._steps += 1
-        return sightings, self.tracker.update(sightings, moment.seconds, moment.pose.shot, in_view)
+        owners = self.tracker.update(sightings, moment.seconds, moment.pose.shot, in_view)
+        rows = np.flatnonzero(np.append(self.tracker.tracks["id"], 0)[owners])
+        return sightings, np.column_stack([rows, owners[rows]])
 
     def _motion(self, moment: Moment, tracks: Array) -> Motion:
         speeds = np.linalg.norm(tracks["state"][:, 2:], axis=1)

@@ -11,6 +11,7 @@ from yolo_obb.inference.results import Result
 from yolo_obb.media.drawing import class_colour, draw_boxes, draw_caption, draw_lines, usual_line_width
 from yolo_obb.structures import Array
 from yolo_obb.tracking.gates import Gate
+from yolo_obb.tracking.vehicles import KMH
 
 _GATE_COLOUR, _WHITE = (0, 215, 255), (255, 255, 255)
 _COLOURS = 12
@@ -44,7 +45,7 @@ class TrackedResult(Result):
             if len(trail) > 1:
                 draw_lines(canvas, [affine.project(to_frame, trail)], class_colour(colour), width)
         _draw_gates(canvas, motion.gates, to_frame, width)
-        factor, unit = (3.6 * motion.metres_a_pixel, "km/h") if motion.metres_a_pixel else (1, "px/s")
+        factor, unit = (KMH * motion.metres_a_pixel, "km/h") if motion.metres_a_pixel else (1, "px/s")
         columns = self._ids, self.detections.classes, motion.speeds * factor, self.detections.corners.min(1), colours
         for number, index, speed, anchor, colour in zip(*(column.tolist() for column in columns), strict=True):
             words = [str(number), self.names[index]][: 1 + (len(self.names) > 1)]

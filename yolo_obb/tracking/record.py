@@ -4,7 +4,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from yolo_obb import console
+from yolo_obb import config, console, files
+from yolo_obb.errors import InputError
 from yolo_obb.inference.table import GrowingTable
 from yolo_obb.media.images import write_image
 from yolo_obb.structures import Array
@@ -18,9 +19,18 @@ from yolo_obb.tracking.tracker import Tracker
 from yolo_obb.tracking.traffic import Traffic
 from yolo_obb.tracking.vehicles import Vehicle
 
+BACKGROUND_FILE, FLIGHT_FILE = "background.jpg", "flight.yaml"
+FLIGHT_KEYS = {"gsd", "start", "interval", "join", "fps", "vid_stride", "stabilize"}
+
 
 class Record:
-    def __init__(self, folder: Path, survey: Survey, names: list[str], detector: str) -> None:
+    def __init__(self, folder: Path, settings: config.Track, survey: Survey, names: list[str], detector: str) -> None:
+        if settings.detections and settings.detections.resolve().parent == folder.resolve():
+            raise InputError(
+                f"{settings.detections}: lies in the result folder, and would be overwritten. Choose another name=."
+            )
+        files.write_yaml(folder / FLIGHT_FILE, settings.model_dump(mode="json", include=FLIGHT_KEYS))
+        self._least_score = settings.track_conf
         self._folder, self._survey, self._names, self._detector = folder, survey, names, detector
         self._ledger, self._camera = Ledger(), GrowingTable(folder / CAMERA_FILE, CAMERA_COLUMNS)
         self._first_frame: Array | None = None
@@ -29,11 +39,13 @@ class Record:
     def add(self, moment: Moment, sightings: Array, image: Array | None) -> None:
         if self._first_frame is None and image is not None and not moment.pose.shot:
             self._first_frame = image
+            write_image(self._folder / BACKGROUND_FILE, image)
             write_image(self._folder / "first_frame.jpg", gridded(image, self._survey.gates))
         if moment.pose.shot and not self._shot:
             console.warn(
                 f"{moment.source}: frame {moment.frame} ({moment.seconds:.1f} s) cannot be tied to the first frame, as "
-                "after a cut. Speeds are left empty, and nothing is counted, until that ground is seen again."
+                "after a cut. Speeds are left empty, and nothing is counted, until that ground is seen again. "
+                "If the camera is fixed, give stabilize=False."
             )
         self._shot = moment.pose.shot
         self._camera.add(camera_line(moment))
@@ -57,7 +69,13 @@ class Record:
                     vehicle.follow(path, [] if vehicle.shot else self._survey.gates)
             for vehicle in vehicles.values():
                 vehicle.finish()
-            traffic = Traffic(self._survey, [one for one in vehicles.values() if one.waypoints], self._names, steps)
+            # A doubtful box that never moves is most likely a road marking or a vent on a roof.
+            vehicles = {
+                key: one
+                for key, one in vehicles.items()
+                if one.waypoints and (one.has_moved or one.score >= self._least_score)
+            }
+            traffic = Traffic(self._survey, list(vehicles.values()), self._names, steps)
             write_tracks(
                 self._folder / "tracks.csv", ledger.stretches(vehicles, tracker.aliases), traffic, list(ledger.sources)
             )

@@ -15,7 +15,7 @@ from yolo_obb.media.images import resized
 from yolo_obb.structures import Array
 from yolo_obb.tracking.saved import base_name
 from yolo_obb.tracking.traffic import Traffic
-from yolo_obb.tracking.vehicles import Vehicle
+from yolo_obb.tracking.vehicles import KMH, Vehicle
 
 _MOST_DRAWN, _PICTURE_SIDE, _MOST_BARS = 4000, 1600, 24
 _ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 86_400)
@@ -81,7 +81,7 @@ def _speeds(traffic: Traffic, moving: list[Vehicle]) -> dict[str, Any] | None:
     if not moving:
         return None
     scale = traffic.metres_a_pixel
-    speeds = np.array([one.mean_speed for one in moving]) * (3.6 * scale if scale else 1)
+    speeds = np.array([one.mean_speed for one in moving]) * (KMH * scale if scale else 1)
     step = next(
         digit * 10**power for power in range(12) for digit in (1, 2, 5) if speeds.max() / digit / 10**power < 20
     )

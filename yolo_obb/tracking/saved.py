@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from yolo_obb import config
 from yolo_obb.errors import InputError
 from yolo_obb.geometry.rectangles import to_corners
+from yolo_obb.inference.pipeline import class_numbers
 from yolo_obb.inference.table import CORNER_COLUMNS, csv_cell
 from yolo_obb.structures import Boxes
 from yolo_obb.tracking.camera import Pose
@@ -45,8 +47,8 @@ def read_moments(path: Path) -> Iterator[Moment]:
 class SavedDetections:
     """The rows may come in any order. They wait on disk, indexed by source and frame."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._spool = path, Spool(_BOX)
+    def __init__(self, path: Path, settings: config.Track) -> None:
+        self.path, self._spool, self._conf = path, Spool(_BOX), settings.conf
         self._runs: dict[str, dict[int, list[tuple[int, int]]]] = defaultdict(dict)
         classes: dict[str, int] = {}
         pending: list[tuple] = []
@@ -62,40 +64,54 @@ class SavedDetections:
             corners = (values[:2], values[2:4], values[4:6], values[6:]) if len(values) == 8 else to_corners(values)[0]
             pending.append((classes.setdefault(_text(row, "class") or "vehicle", len(classes)), score, corners))
         self._store(*last, pending)
-        self.names, self._chosen = list(classes) or ["vehicle"], dict[str, tuple[str, int]]()
+        self.names, self._names_in_table = list(classes) or ["vehicle"], dict[str, str]()
+        self._classes = class_numbers(settings.classes or self.names, self.names)
+        camera = path.with_name(CAMERA_FILE)
+        # The files that `track` went through, if it wrote the table.
+        self.followed = list(dict.fromkeys(one.source for one in read_moments(camera))) if camera.is_file() else []
+        self._counts_by_file = False
 
     @property
-    def sources(self) -> list[str]:
-        return list(self._runs)
+    def stride(self) -> int:
+        """The `vid_stride` with which the table was made."""
+        frames = {frame for runs in self._runs.values() for frame in runs}
+        return math.gcd(*frames) if len(frames) > 3 else 1
 
-    def boxes(self, source: str, frame: int, is_only_clip: bool) -> Boxes:
-        """The first call for each source must be for its first frame."""
-        if source not in self._chosen:
-            name = self._name_for(source, is_only_clip)
-            # The parts of a joined flight may each count their own frames, as `predict` does.
-            counts_alone = len(self._runs) > 1 and min(self._runs.get(name, [frame])) < frame
-            self._chosen[source] = name, frame * counts_alone
-        name, first = self._chosen[source]
-        runs = self._runs.get(name, {}).get(frame - first, [])
+    def video_files(self) -> list[Path] | None:
+        return [Path(name) for name in self.followed or self._runs if name] or None
+
+    def bind(self, sources: Sequence[str], is_one_clip: bool) -> None:
+        """Find each source's rows: by its path or its name; or for one clip, all those of a table of one."""
+        by_base = defaultdict(list)
+        for name in self._runs:
+            by_base[base_name(name)].append(name)
+        for source in sources:
+            alike = [source] if source in self._runs else by_base[base_name(source)]
+            if len(alike) > 1:
+                raise InputError(
+                    f"{self.path}: has rows for {' and for '.join(alike[:2])}. Give source= as it is there."
+                )
+            if alike:
+                self._names_in_table[source] = alike[0]
+        # `predict` counts each file's frames from 0, where `track` counts through a joined flight.
+        self._counts_by_file = bool(self._names_in_table) and not self.followed
+        if self._runs and not self._names_in_table:
+            if not is_one_clip or len(self._runs) > 1:
+                raise InputError(
+                    f"{self.path}: has no rows for {sources[0]}. Its `source` column has {next(iter(self._runs))}."
+                )
+            self._names_in_table = dict.fromkeys(sources, next(iter(self._runs)))
+
+    def boxes(self, source: str, frame: int, first_frame: int = 0) -> Boxes:
+        """`first_frame` is where the source begins in a joined flight."""
+        by_frame = self._runs[self._names_in_table[source]] if source in self._names_in_table else {}
+        runs = by_frame.get(frame - first_frame * self._counts_by_file, [])
         records = np.concatenate([np.zeros(0, _BOX), *(self._spool.read(*run) for run in runs)])
+        records = records[(records["score"] >= self._conf) & np.isin(records["class"], self._classes)]
         return Boxes.of(records["corners"], records["class"], records["score"])
 
     def close(self) -> None:
         self._spool.close()
-
-    def _name_for(self, source: str, is_only_clip: bool) -> str:
-        alike = [name for name in self._runs if base_name(name) == base_name(source)]
-        if is_only_clip and len(self._runs) == 1:
-            return self.sources[0]
-        if source in alike or not alike:  # a clip with no rows may simply have had no vehicles
-            return source
-        if len(alike) > 1:
-            raise InputError(f"{self.path}: has rows for {' and for '.join(alike[:2])}. Give source= as it is there.")
-        return alike[0]
-
-    def check_sources(self, sources: Sequence[str], is_only_clip: bool) -> None:
-        if self._runs and not any(self._name_for(source, is_only_clip) in self._runs for source in sources):
-            raise InputError(f"{self.path}: has no rows for {sources[0]}. Its `source` column has {self.sources[0]}.")
 
     def _store(self, source: str, frame: int, records: list[tuple]) -> None:
         if records:

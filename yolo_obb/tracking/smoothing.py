@@ -3,8 +3,8 @@
 import numpy as np
 
 from yolo_obb.structures import Array
+from yolo_obb.tracking.motion import LONGEST_GAP
 from yolo_obb.tracking.sightings import aligned, completed, is_cut
-from yolo_obb.tracking.tracker import LONGEST_GAP
 
 PATH = np.dtype([
     ("step", np.int64),

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
-from yolo_obb import config, files
+from yolo_obb import config
 from yolo_obb.errors import InputError
 from yolo_obb.metadata import CAR_METRES
+from yolo_obb.reading import read_yaml
 from yolo_obb.structures import Array
 from yolo_obb.tracking.gates import Gate
 
@@ -65,7 +66,7 @@ class Survey:
 
 
 def _entries(given: Path | dict[str, Any], key: str, kind: Any, form: str) -> dict[str, Any]:
-    written = files.read_yaml(given, as_text=True, unique=True) if isinstance(given, Path) else given
+    written = read_yaml(given, as_text=True, unique=True) if isinstance(given, Path) else given
     try:
         return TypeAdapter(dict[str, kind]).validate_python(written)
     except ValidationError as error:

@@ -13,9 +13,8 @@ from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.table import COLUMNS, box_columns, csv_cell, csv_lines
 from yolo_obb.structures import Array
 from yolo_obb.tracking.traffic import COUNT_COLUMNS, INTERVAL_COLUMNS, MOVEMENT_COLUMNS, Row, Traffic
-from yolo_obb.tracking.vehicles import UNDER_WAY, Vehicle
+from yolo_obb.tracking.vehicles import KMH, UNDER_WAY, Vehicle
 
-_KMH = 3.6  # for each metre a second
 _VEHICLE_COLUMNS = [
     *("track_id", "class", "length_class_estimate", "score", "state", "first_time_s", "last_time_s", "first_seen"),
     *("from_gate", "to_gate", "length_px", "width_px", "distance_px", "mean_speed_px_s", "top_speed_px_s"),
@@ -47,7 +46,7 @@ def write_tracks(
             columns += [rows["score"].round(5), *box_columns(affine.project_each(at["to_frame"], on_ground))]
             columns += [ids, headings, speeds.round(2)]
             if scale:
-                columns += [*(rows["centre"].T * scale * known).round(3), (speeds * scale * _KMH).round(2)]
+                columns += [*(rows["centre"].T * scale * known).round(3), (speeds * scale * KMH).round(2)]
             file.write(csv_lines(columns))
 
 
@@ -68,7 +67,7 @@ def _vehicle_row(vehicle: Vehicle, traffic: Traffic) -> Row:
         pixels = np.append(vehicle.sides, travel)
         cells += pixels.round(2).tolist()
         if scale := traffic.metres_a_pixel:
-            cells += (pixels * scale * (1, 1, 1, _KMH, _KMH)).round(2).tolist()
+            cells += (pixels * scale * (1, 1, 1, KMH, KMH)).round(2).tolist()
     return dict(zip(_VEHICLE_COLUMNS + _VEHICLE_METRES, cells, strict=False))
 
 

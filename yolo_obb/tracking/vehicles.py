@@ -8,6 +8,7 @@ import numpy as np
 from yolo_obb.structures import Array
 from yolo_obb.tracking.gates import Crossing, Gate, GateWatch
 
+KMH = 3.6  # for each metre a second
 UNDER_WAY = 0.15  # lengths a second: about 2.5 km/h for a car
 _WAYPOINT_GAP = 0.4  # lengths
 
@@ -22,8 +23,8 @@ class Vehicle:
     first_seconds: float = math.inf
     last_seconds: float = -math.inf
     top_speed: float = 0.0
-    distance: float = 0.0
-    moving_seconds: float = 0.0
+    _driven: float = 0.0
+    _moving_seconds: float = 0.0
     waypoints: list[Array] = field(default_factory=list)
     crossings: list[Crossing] = field(default_factory=list)
     _watches: list[GateWatch] = field(default_factory=list)
@@ -35,9 +36,15 @@ class Vehicle:
         return bool(self.waypoints and np.ptp(self.waypoints, axis=0).max() > 0.75 * self.sides[0])
 
     @property
+    def distance(self) -> float:
+        return float(np.linalg.norm(np.diff(self.waypoints, axis=0), axis=1).sum())
+
+    @property
     def mean_speed(self) -> float:
-        """While under way."""
-        return self.distance / self.moving_seconds if self.moving_seconds else 0.0
+        """While under way; or throughout, for one that only ever crawls."""
+        if self._moving_seconds:
+            return self._driven / self._moving_seconds
+        return self.distance / max(self.last_seconds - self.first_seconds, 1e-3)
 
     def follow(self, path: Array, gates: list[Gate]) -> None:
         """Take the next stretch of its path."""
@@ -51,7 +58,7 @@ class Vehicle:
         speeds = np.nan_to_num(np.linalg.norm(path["velocity"], axis=1))
         # A step over a long gap has no rows, and says nothing of the speed in it.
         spans = np.diff(seconds) * (np.diff(path["step"]) == 1) * (speeds[1:] > UNDER_WAY * self.sides[0])
-        self.distance, self.moving_seconds = self.distance + spans @ speeds[1:], self.moving_seconds + spans.sum()
+        self._driven, self._moving_seconds = self._driven + spans @ speeds[1:], self._moving_seconds + spans.sum()
         self.top_speed = max(self.top_speed, speeds.max())
         ahead = path["centre"]
         while (is_far := np.linalg.norm(ahead - self.waypoints[-1], axis=1) > _WAYPOINT_GAP * self.sides[0]).any():

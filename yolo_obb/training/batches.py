@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from yolo_obb import config, ranks
+from yolo_obb.datasets.findings import Finding
 from yolo_obb.errors import InputError
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.metadata import Metadata
@@ -40,6 +41,7 @@ class Batch(NamedTuple):
     targets: Targets
     files: list[str]  # the main image of each sample
     grid: tuple[int, int]  # the rows and columns to stitch its images in
+    findings: list[Finding]  # made while it was loaded, which a worker process could not otherwise pass on
 
 
 class Batches(Dataset[Batch]):
@@ -82,7 +84,7 @@ class Batches(Dataset[Batch]):
         else:  # the last batch is filled from the epoch's start, so that every batch has one shape
             shuffled = np.random.default_rng([seed, place.epoch, 0]).permutation(len(self.images))
             order = shuffled.take(range(place.step * batch, (place.step + 1) * batch), mode="wrap").tolist()
-        pixels, labels, files = [], [], []
+        pixels, labels, files, known = [], [], [], len(self.images.split.findings)
         for index in order[ranks.own() :: ranks.count()]:
             index, piece = self._piece(index, random)
             sample = self._sample(piece, place, random)
@@ -92,7 +94,13 @@ class Batches(Dataset[Batch]):
             labels.append(sample.labels)
             files.append(self.images.split.images[index])
         choices = grids(len(pixels), self.crop) if self.crop and self.settings.stitch else [(1, 1)]
-        return Batch(torch.from_numpy(np.stack(pixels)), to_targets(labels), files, choices[place.step % len(choices)])
+        return Batch(
+            torch.from_numpy(np.stack(pixels)),
+            to_targets(labels),
+            files,
+            choices[place.step % len(choices)],
+            self.images.split.findings[known:],
+        )
 
     def _sample(self, piece: Piece, place: Place, random: Generator) -> Sample:
         pieces = [piece]

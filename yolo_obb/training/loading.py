@@ -1,9 +1,13 @@
 """Makes an epoch's batches, here or in workers."""
 
+import math
+import shutil
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -20,7 +24,16 @@ def load(batches: Batches, places: list[Place], workers: int, pinned: bool) -> I
     # Forked workers share the images in memory, and not the interpreter's lock. But a process that has run a CPU
     # inference runtime can crash when it forks, and other systems cannot fork safely at all.
     can_fork = sys.platform == "linux" and not sys.modules.keys() & {"onnxruntime", "openvino"}
-    return _in_processes(batches, places, workers, pinned) if can_fork else _in_threads(batches, places, workers)
+    if not can_fork or not _has_shared_memory(batches, workers):
+        return _in_threads(batches, places, workers)
+    # Making the first batch here loads the compiled code once, for all the workers.
+    return chain([batches[places[0]]], _in_processes(batches, places[1:], workers, pinned))
+
+
+def _has_shared_memory(batches: Batches, workers: int) -> bool:
+    """Batches pass through it, and a container may have as little as 64 MB."""
+    batch_bytes = 3 * batches.settings.batch * math.prod(batches.size) * batches.settings.multi_scale[1] ** 2
+    return Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4 * workers * batch_bytes
 
 
 def _in_processes(batches: Batches, places: list[Place], workers: int, pinned: bool) -> Iterator[Batch]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from yolo_obb import config, console, ranks
-from yolo_obb.backends.pytorch import PyTorchBackend
+from yolo_obb.backends.pytorch import PyTorchBackend, tuned_kernels
 from yolo_obb.checkpoint import save_weights
 from yolo_obb.datasets.split import Split
 from yolo_obb.errors import InputError
@@ -51,7 +51,8 @@ class Loop:
         while not is_last:
             if self.history and self.settings.mining and self.batches.crop:
                 pixels = _MINED_SHARE * self.batches.samples * self.batches.crop**2 / ranks.count()
-                self.batches.false_alarms.search(self._backend(), self.metadata, pixels)
+                with tuned_kernels(False):
+                    self.batches.false_alarms.search(self._backend(), self.metadata, pixels)
             epoch: Epoch = {"epoch": len(self.history) + 1, **self._train_epoch(folder), "lr": self.schedule.rate}
             self.history.append(epoch | {"time_s": self.schedule.seconds} | dict.fromkeys(SCORES))
             is_last = ranks.from_leader(lambda: self._close_epoch(folder))
@@ -82,6 +83,7 @@ class Loop:
             for steps, batch in enumerate(self._epoch_batches(), 1):
                 if self.settings.plots and schedule.steps < _SAMPLE_BATCHES and not ranks.own():
                     _draw_batch(batch, self.metadata.names, folder / f"train_batch{schedule.steps}.jpg")
+                self.batches.images.split.note(batch.findings)
                 terms = self.learner.learn(batch.images, batch.targets, batch.grid)
                 if broken := [name for name, value in terms.items() if not math.isfinite(value)]:
                     raise InputError(self._divergence(f"the {', '.join(broken)} loss is", batch))
@@ -122,7 +124,8 @@ class Loop:
     def _score(self) -> Epoch:
         started = time.monotonic()
         pipeline = Pipeline(self._backend(), self.metadata, self.scoring, for_scoring=True)
-        summary = score(self.val, detect(pipeline, self.val), self.scoring).summary()
+        with tuned_kernels(False):
+            summary = score(self.val, detect(pipeline, self.val), self.scoring).summary()
         self._scoring_seconds += time.monotonic() - started
         return {name: summary[name] for name in SCORES}
 

@@ -55,4 +55,5 @@ class FalseAlarms:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._searched, self._alarms = state["searched"], state["alarms"].numpy()  # rows of image, x, y, score
+        self._alarms = self._alarms[self._alarms[:, 0] < len(self._images)]  # a resumed run may have fewer
         self._draws = np.minimum(self._alarms[:, 3], _SURE).cumsum()

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,20 @@ class _Losses(nn.Module):
             return self.network.head.loss([unstitched(planes, *grid) for planes in maps], targets)
 
 
+class _Joint(NamedTuple):
+    """Several optimisers as one, so that an overflow in float16 skips the step of all."""
+
+    optimisers: list[torch.optim.Optimizer]
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        return [group for optimiser in self.optimisers for group in optimiser.param_groups]
+
+    def step(self) -> None:
+        for optimiser in self.optimisers:
+            optimiser.step()
+
+
 class Learner:
     def __init__(self, network: Network, settings: config.Train, device: torch.device) -> None:
         self.network, self.settings, self.device = network.to(device).train(), settings, device
@@ -46,6 +60,7 @@ class Learner:
         }
         self._losses = shared(_Losses(network, self.half), device)
         self.optimisers = _optimisers(network, settings, self.half)
+        self._joint: Any = _Joint(list(self.optimisers.values()))
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.half == torch.float16)
         self._updates = self._pending = 0
         self._live, self._averaged = (
@@ -67,18 +82,16 @@ class Learner:
         if self._pending < (1 if force else schedule.accumulation):
             return
         settings, warmth = self.settings, schedule.warmth
-        for group in (group for one in self.optimisers.values() for group in one.param_groups):
+        for group in self._joint.param_groups:
             start = settings.warmup_bias_lr if group["is_bias"] and settings.optimizer == "SGD" else 0
             group["lr"] = start + (schedule.rate - start) * warmth
             if "momentum" in group:
                 group["momentum"] = settings.warmup_momentum + (settings.momentum - settings.warmup_momentum) * warmth
-        for optimiser in self.optimisers.values():
-            self._scaler.unscale_(optimiser)
+        self._scaler.unscale_(self._joint)
         if settings.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), settings.clip_norm, foreach=True)
-        for optimiser in self.optimisers.values():
-            self._scaler.step(optimiser)
-            optimiser.zero_grad()
+        self._scaler.step(self._joint)
+        self.network.zero_grad()
         self._scaler.update()
         self._updates, self._pending = self._updates + 1, 0
         decay = 0.9999 * (1 - math.exp(-self._updates / 2000))

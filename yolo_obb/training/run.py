@@ -1,6 +1,5 @@
 """Sets a run up, new or resumed, and sees it through."""
 
-import os
 import time
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import torch
 
 from yolo_obb import config, console, files, ranks
 from yolo_obb.architecture import Architecture
-from yolo_obb.backends.pytorch import choose_device
+from yolo_obb.backends.pytorch import choose_device, tuned_kernels
 from yolo_obb.datasets import findings
 from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.fingerprints import shared_images, with_sources
@@ -52,11 +51,7 @@ class Run:
         settings, is_gpu = self.settings, self.device.type == "cuda"
         batches = Batches(self.images, settings, metadata)
         # On a CPU the convolutions need every core, and loading is a few percent of a step.
-        workers = (
-            min(max((os.cpu_count() or 1) // ranks.count(), 1), _MOST_WORKERS) * is_gpu
-            if settings.workers is None
-            else settings.workers
-        )
+        workers = min(ranks.cores(), _MOST_WORKERS) * is_gpu if settings.workers is None else settings.workers
         self.images.hold_in_memory(settings.cache)
         learner = Learner(network, settings, self.device)
         precision, (height, width) = str(learner.half or torch.float32).removeprefix("torch."), batches.size
@@ -65,14 +60,14 @@ class Run:
             f"{batches.samples:,} {'crops' if batches.crop else 'samples'} of {width}x{height} an epoch"
             + (f", at zoom={zoom:.3g}" if (zoom := self.images.scaling.zoom) != 1 else "")
         )
-        scoring = config.Val(ap=self.dataset.keys.ap)
+        scoring = config.Val(ap=self.dataset.keys.ap, batch=8 if is_gpu else 1)
         return Loop(learner, batches, workers, self.val, scoring, metadata)
 
     def complete(self, loop: Loop, folder: Path) -> None:
         ranks.from_leader(lambda: files.write_yaml(folder / "args.yaml", self.settings.model_dump(mode="json")))
         console.say(f"Results go to {folder}")
         if loop.schedule.progress < 1:
-            with reusing_memory(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with reusing_memory(), tuned_kernels():
                 loop.run(folder, time.monotonic() - self._started)
         if self.settings.plots and not ranks.own():
             plot_history(loop.history, folder)

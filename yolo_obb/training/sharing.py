@@ -1,5 +1,6 @@
 """Training on several ranks, with the gradient that one process would get from the joined batch."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -19,6 +20,8 @@ def shared(module: nn.Module, device: torch.device) -> nn.Module:
     ranks.group()
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # Each of these is advice on speed, which would be printed by every rank.
+    warnings.filterwarnings("ignore", ".*(find_unused_parameters=True was|Grad strides do not match|broadcast_buffers)")
     # A plugin's block may leave parameters out of a step.
     return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
 

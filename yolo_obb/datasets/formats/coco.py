@@ -8,9 +8,9 @@ from yolo_obb.datasets.formats.base import Label, fitted, numbers, outlined, tur
 from yolo_obb.datasets.formats.collection import CollectionReader, Entry
 from yolo_obb.datasets.formats.cvat import turned_box
 from yolo_obb.errors import InputError
-from yolo_obb.files import read_json
 from yolo_obb.geometry.overlap import areas
 from yolo_obb.geometry.rectangles import upright_hulls
+from yolo_obb.reading import read_json
 from yolo_obb.structures import Boxes
 
 

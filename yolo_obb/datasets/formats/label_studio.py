@@ -8,11 +8,11 @@ import numpy as np
 
 from yolo_obb.datasets.formats.base import Label, fitted, numbers, outlined
 from yolo_obb.datasets.formats.collection import CollectionReader, Entry
-from yolo_obb.files import read_json
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.rectangles import upright_corners
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import suffix
+from yolo_obb.reading import read_json
 
 
 class LabelStudioReader(CollectionReader):

@@ -5,7 +5,7 @@ from xml.parsers import expat
 
 from yolo_obb import limits
 from yolo_obb.datasets.findings import LabelError
-from yolo_obb.files import read_bytes
+from yolo_obb.reading import read_bytes
 
 _LINE = " line"  # no attribute in a file can have this name
 

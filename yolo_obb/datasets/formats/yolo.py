@@ -1,19 +1,18 @@
 """YOLO-OBB text: `class x1 y1 ... x4 y4` as shares of the image's size, with a score last in predictions."""
 
-import itertools
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from yolo_obb import limits
 from yolo_obb.datasets.findings import LabelError, place
 from yolo_obb.datasets.formats.base import Label, numbers
 from yolo_obb.datasets.formats.per_image import PerImageReader, rows
+from yolo_obb.datasets.formats.plain_numbers import plain_rows
 from yolo_obb.errors import InputError
-from yolo_obb.files import read_text
 from yolo_obb.geometry.rectangles import upright_corners
+from yolo_obb.reading import read_bytes
 from yolo_obb.structures import Array, Boxes
 
 # A centre this far outside the image, in image sizes, can only be in pixels.
@@ -62,13 +61,14 @@ def _is_in_pixels(corners: list[float]) -> bool:
 
 def read_predictions(paths: Sequence[str | None], class_count: int) -> tuple[Boxes, Array]:
     """Any tool's saved detections, in shares of the image, and the number in each file. None stands for no file."""
-    lines = [[line for line in read_text(path).splitlines() if line] if path else [] for path in paths]
-    counts, table = np.array(list(map(len, lines))), np.zeros((0, 10))
-    # Plain files are parsed together, ten times as fast. Anything else goes row by row, which also names a mistake.
-    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
-        table = np.loadtxt(itertools.chain.from_iterable(lines), ndmin=2, comments=None)
-    is_plain = table.shape == (counts.sum(), 10) and np.isfinite(table).all()
-    if not is_plain or not np.isin(table[:, 0], range(class_count)).all() or (table[:, 1:9] > _FURTHEST_SHARE).any():
+    plain = plain_rows([read_bytes(path, limits.TEXT_BYTES) if path else b"" for path in paths], 10)
+    if (
+        plain
+        and np.isin(plain[0][:, 0], range(class_count)).all()
+        and plain[0][:, 1:9].max(initial=0) <= _FURTHEST_SHARE
+    ):
+        table, counts = plain
+    else:  # row by row, which also names a mistake
         tables = [_prediction_rows(path, class_count) if path else np.zeros((0, 10)) for path in paths]
         counts, table = np.array(list(map(len, tables))), np.vstack(tables)
     return Boxes.of(table[:, 1:9], table[:, 0], table[:, 9]), counts

@@ -18,6 +18,7 @@ from yolo_obb.datasets.preparation.mivehicle import build_mivehicle
 from yolo_obb.datasets.preparation.writing import ORIGIN_FILE, Layout, write_list, write_split
 from yolo_obb.errors import InputError
 from yolo_obb.geometry.tiles import overlap_for
+from yolo_obb.reading import read_json
 
 _SHUFFLE_SHARES = (0.5, 0.7)  # where train and val end: UCAS-AOD's 755, 302 and 453 images
 
@@ -35,7 +36,7 @@ def ready_dataset(name: Path | None) -> Dataset:
 def _change_since_prepared(dataset: Dataset) -> str | None:
     """A download that has been deleted is no change."""
     for path in [path for depth in ("*", "*/*") for path in dataset.root.glob(f"{depth}/{ORIGIN_FILE}")]:
-        origin = files.read_json(path)
+        origin = read_json(path)
         if origin["tile"] and origin["tile"] != dataset.keys.settings.get("tile"):
             return f"{dataset.file}: `tile` was changed"
         present = [file for file in origin["labels"] if os.path.isfile(file)]
