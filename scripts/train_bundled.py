@@ -2,8 +2,9 @@
 
 python scripts/train_bundled.py THERMAL_YAML VISIBLE_YAML FOLDER [--leave-out bev,ucas] [key=value ...]
 
-It writes one dataset of vehicles to FOLDER from the two `train` splits, and trains FastDet on it. With --leave-out,
-the named daylight sources are kept from training, and are what the run is scored on.
+It writes one dataset of vehicles to FOLDER from the two `train` splits, and trains FastDet on it: at length with
+strong augmentation, then briefly with mild augmentation and more thermal images. With --leave-out, the named daylight
+sources are kept from training, and are what each stage is scored on. Keys go to both stages.
 """
 
 import argparse
@@ -15,6 +16,8 @@ import numpy as np
 from numpy.random import Generator
 
 from yolo_obb import YOLO, files
+from yolo_obb.catalog import BUNDLED_WEIGHTS
+from yolo_obb.checkpoint import load_network, read_metadata, save_weights
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
@@ -28,20 +31,16 @@ COPIES = {"thermal": 1.3, "bev": 5, "cats": 1.5, "dota": 16, "nwpu": 6, "songdo"
 SCALES = 0.35, 1.7  # of every copy but the first
 SHORTEST_SIDE = 256
 RENDERED = 40
-KEYS = {
-    "val": False,
-    "epochs": 44,
-    "crop": 192,
-    "batch": 32,
-    "nbs": 32,
+SHARED_KEYS = {"val": False, "crop": 192, "batch": 32, "nbs": 32, "weight_decay": 0.06, "degrees": 180}
+VARIED = {
+    "epochs": 35,
     "lr0": 0.007,
-    "weight_decay": 0.06,
+    "lrf": 0.08,
     "warmup_steps": 200,
+    "background": 0.4,
     "scale": 0.35,
     "rotate": 0.6,
-    "degrees": 180,
     "flipud": 0.25,
-    "background": 0.4,
     "hsv": 0.5,
     "hsv_h": 0.08,
     "hsv_s": 0.8,
@@ -53,6 +52,24 @@ KEYS = {
     "blur": 0.25,
     "noise": 0.2,
     "jpeg": 0.15,
+}
+MILD = {
+    "epochs": 4,
+    "lr0": 0.002,
+    "background": 0.5,
+    "mining": 0.7,
+    "copy_paste": 0.3,
+    "scale": 0.3,
+    "rotate": 0.3,
+    "flipud": 0.1,
+    "hsv": 0.3,
+    "hsv_h": 0.05,
+    "shadow": 0.05,
+    "invert": 0.04,
+    "contrast": 0.5,
+    "blur": 0.1,
+    "noise": 0.1,
+    "jpeg": 0.05,
 }
 
 
@@ -108,7 +125,7 @@ def outlines(labels: Boxes, shape: tuple[int, ...]) -> Array:
     return mask
 
 
-def write_mix(thermal: Path, visible: Path, folder: Path, left_out: list[str]) -> Path:
+def write_mix(thermal: Path, visible: Path, folder: Path, left_out: list[str]) -> tuple[Path, Path]:
     random, written = np.random.default_rng(0), 0
 
     def write(split: str, image: Array, labels: Boxes, scale: float = 1) -> None:
@@ -137,7 +154,10 @@ def write_mix(thermal: Path, visible: Path, folder: Path, left_out: list[str]) -
         if source in left_out or not left_out:
             write("val", image, labels)
     files.write_yaml(folder / "data.yaml", {"train": "images/train", "val": "images/val", "names": ["vehicle"]})
-    return folder / "data.yaml"
+    for _, image, labels in [*vehicles(thermal, "train", "thermal")] * 2:
+        write("thermal", image, labels)
+    files.write_yaml(folder / "mild.yaml", {"base": "data.yaml", "train": ["images/train", "images/thermal"]})
+    return folder / "data.yaml", folder / "mild.yaml"
 
 
 def main() -> None:
@@ -148,9 +168,13 @@ def main() -> None:
     parser.add_argument("keys", nargs="*", help="training keys, over the recipe's")
     arguments = parser.parse_intermixed_args()
     arguments.folder.mkdir(parents=True)
-    data = write_mix(arguments.thermal, arguments.visible, arguments.folder / "data", arguments.leave_out)
-    keys = KEYS | dict(pair.split("=", 1) for pair in arguments.keys)
-    YOLO(keys.pop("model", "fastdet.yaml")).train(data=data, project=arguments.folder, name="run", **keys)
+    varied, mild = write_mix(arguments.thermal, arguments.visible, arguments.folder / "data", arguments.leave_out)
+    keys = SHARED_KEYS | {"project": arguments.folder} | dict(pair.split("=", 1) for pair in arguments.keys)
+    model = YOLO(keys.pop("model", "fastdet.yaml"))
+    first = Path(model.train(data=varied, name="varied", **VARIED | keys)["model"])
+    last = Path(model.train(data=mild, name="mild", **MILD | keys)["model"])
+    changes = {"zoom": "auto", "object_length": read_metadata(first).object_length}
+    save_weights(arguments.folder / BUNDLED_WEIGHTS, load_network(last), read_metadata(last).model_copy(update=changes))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.overlap import areas, nms
-from yolo_obb.geometry.rectangles import mean_angle, to_corners, to_rectangles
+from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.structures import Boxes
 
 # Small whole numbers give shared corners, collinear edges, bow-ties and dents.
@@ -42,8 +42,9 @@ def test_rectangles_are_the_smallest_that_hold_the_points(quads):
 
 def test_angles_either_side_of_upright_are_close():
     assert iou((100, 100, 40, 16, 89), (100, 100, 40, 16, -89)) == pytest.approx(0.952, abs=5e-4)
-    assert mean_angle([89, -89]) == pytest.approx(-90)
-    assert mean_angle([10, 30]) == pytest.approx(20)
+    for pair, mean in (((89, -89), -90), ((10, 30), 20)):
+        voted = nms(boxes(*[(100, 100, 40, 16, degrees) for degrees in pair]), 0.5, vote=True)
+        assert to_rectangles(voted.corners)[0, 4] == pytest.approx(mean)
 
 
 def test_overlap_sees_a_squares_angle():

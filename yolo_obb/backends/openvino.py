@@ -114,12 +114,16 @@ class OpenVinoBackend(Backend):
         return collect
 
     def _decoded(self, graph: _Graph, scored: Any, conf: float) -> Candidates:
-        levels, request = scored.output_tensors, self._decode.request()
-        image, corners, scores = request.infer([np.array(conf, np.float32), *levels]).to_tuple()
-        # When nothing is selected, OpenVINO gives every axis a length of 0.
-        found = Candidates(image, corners.reshape(-1, 4, 2), scores.reshape(-1, levels[0].shape[4]))
+        levels = scored.output_tensors
+        found = Candidates(np.zeros(0, np.int64), np.zeros((0, 4, 2)), np.zeros((0, levels[0].shape[4])))
+        if any(scores.data.max() > conf for scores in levels[::2]):
+            request = self._decode.request()
+            for position, tensor in enumerate([import_openvino().Tensor(np.array(conf, np.float32)), *levels]):
+                request.set_input_tensor(position, tensor)
+            image, corners, scores = request.infer().to_tuple()
+            found = Candidates(image, corners, scores) if len(image) else found
+            self._decode.free.append(request)
         graph.free.append(scored)
-        self._decode.free.append(request)
         return found
 
     def _score_graph(self, shape: tuple[int, ...], streams: int) -> _Graph:

@@ -60,12 +60,6 @@ def upright_corners(left: float, top: float, right: float, bottom: float) -> lis
     return [left, top, right, top, right, bottom, left, bottom]
 
 
-def mean_angle(degrees: ArrayLike) -> float:
-    """The mean direction of boxes, which repeat every 180 degrees: 89 and -89 give -90."""
-    doubled = np.radians(degrees) * 2
-    return _wrapped(math.degrees(math.atan2(np.sin(doubled).sum(), np.cos(doubled).sum())) / 2)
-
-
 @compiled
 def _wrapped(degrees: float) -> float:
     wrapped = (degrees + 90) % 180 - 90

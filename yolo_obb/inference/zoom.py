@@ -13,6 +13,7 @@ from yolo_obb.structures import Array, Boxes
 
 SURE = 0.5  # only boxes that score more are evidence
 _FAINT, _CLEAR, _STRONG = 0.1, 0.5, 1.0  # of evidence; a box that scores 0.75 gives 0.25
+_CONVINCING = 0.66  # one box with this score, as in a frame with a lone vehicle, also ends the search
 _AIM = 1.3  # times the training labels' median length: a network does best a little above that
 _STILL_RANGE = 0.55, 2.2  # of the aim: where a second pass over a still would gain little
 _VIDEO_RANGE = 0.65, 1.4  # tighter, since every later frame gains, in speed or in accuracy
@@ -72,8 +73,8 @@ class AutoZoom:
             return float(_weights(tried[zoom]).sum()) if zoom in tried else 0.0
 
         best = first
-        if evidence(first) < _CLEAR:
-            others = [first / 2, first / 4, *([min(2 * first, 1.0), 1.0] if first != 1 else [])]
+        if evidence(first) < _CLEAR and found.scores.max(initial=0) < _CONVINCING:
+            others = [zoom_for(3, first), *([min(2 * first, 1.0), 1.0] if first != 1 else [])]
             if first == 1 and pixels <= (_FIRST_PIXELS / 2 if frame.timing else _CHEAP_PIXELS):
                 others.append(2.0)
             rival = max(others, key=evidence)

@@ -69,12 +69,7 @@ class Record:
                     vehicle.follow(path, [] if vehicle.shot else self._survey.gates)
             for vehicle in vehicles.values():
                 vehicle.finish()
-            # A doubtful box that never moves is most likely a road marking or a vent on a roof.
-            vehicles = {
-                key: one
-                for key, one in vehicles.items()
-                if one.waypoints and (one.has_moved or one.score >= self._least_score)
-            }
+            vehicles = {key: one for key, one in vehicles.items() if one.is_real(self._least_score)}
             traffic = Traffic(self._survey, list(vehicles.values()), self._names, steps)
             write_tracks(
                 self._folder / "tracks.csv", ledger.stretches(vehicles, tracker.aliases), traffic, list(ledger.sources)

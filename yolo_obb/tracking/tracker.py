@@ -23,6 +23,7 @@ from yolo_obb.tracking.sightings import aligned, is_cut
 # Standard deviations of a new track's velocity, along it and across it, in lengths.
 _FIRST_SPEED, _FIRST_STEP = np.array([2.5, 0.5]), np.array([0.55, 0.36])  # a second, and a frame
 _ALONE = 4  # lengths from any other track
+_STANDING_NOISE = 0.05
 _SHORT_GAP = 0.4  # seconds
 _LONGEST_PARKED_GAP = 20.0  # in view; out of view, a parked vehicle waits for good
 _EVIDENCE, _FEWEST_SIGHTINGS = 0.12, 3  # score-seconds and frames that confirm a track
@@ -100,7 +101,9 @@ class Tracker:
             first_speed = np.maximum(_FIRST_SPEED, _FIRST_STEP / elapsed * is_alone)
             tracks["spread"][is_new, 2:, 2:] = oriented(tracks[is_new], first_speed)
         moving, motion = tracks[~waits], np.eye(4) + elapsed * np.eye(4, k=2)
-        noise = process_noise(moving, np.full(len(moving), elapsed))
+        # One that stands can only pull away gently, so a vehicle that passes close by does not drag its track along.
+        calm = np.where(moving["seen"] - moving["rested"] > 1, _STANDING_NOISE, 1)[:, None, None]
+        noise = calm * process_noise(moving, np.full(len(moving), elapsed))
         tracks["state"][~waits] = moving["state"] @ motion.T
         tracks["spread"][~waits] = motion @ moving["spread"] @ motion.T + noise
 

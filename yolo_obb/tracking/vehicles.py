@@ -35,6 +35,12 @@ class Vehicle:
         """Further than a box's jitter, or its completion at the frame's edge, could take it."""
         return bool(self.waypoints and np.ptp(self.waypoints, axis=0).max() > 0.75 * self.sides[0])
 
+    def is_real(self, least_score: float) -> bool:
+        """A doubtful box that gets nowhere is most likely a road marking, or a vent on a roof."""
+        if not self.waypoints:
+            return False
+        return self.score >= least_score or bool(np.ptp(self.waypoints, axis=0).max() > 3 * self.sides[0])
+
     @property
     def distance(self) -> float:
         return float(np.linalg.norm(np.diff(self.waypoints, axis=0), axis=1).sum())
