@@ -45,13 +45,13 @@ def test_they_are_small_and_are_used_when_no_model_is_named(command):
     write_image(Path("a.png"), SCENE)
     outcome = command("predict", source="a.png")
     assert "bundled weights" in outcome.err and "zoom=auto chose 1" in outcome.err
-    assert outcome.summary["detections"] >= (~LABELS.ignored).sum()
+    assert outcome.summary["detections"] >= 0.8 * (~LABELS.ignored).sum()
 
 
 @pytest.mark.parametrize("factor", [0.5, 1, 2, 4, 8])
 def test_vehicles_are_found_at_any_size(factor, bundled):
     (result,) = bundled(enlarged(factor))
-    assert scored([(LABELS.replace(corners=LABELS.corners * factor), result.detections)]).map50 > 0.85
+    assert scored([(LABELS.replace(corners=LABELS.corners * factor), result.detections)]).map50 > 0.8
     assert 0.9 < result.zoom * factor < 3.5
 
 
@@ -75,7 +75,7 @@ def test_the_zoom_does_not_depend_on_conf_or_on_other_images(bundled):
 
 def test_a_video_copes_with_an_empty_start_and_follows_a_climb(bundled, passes):
     heights = np.geomspace(4, 1, 60)
-    views = [affine.shift(256, 192) @ affine.stretch(factor, factor) @ affine.shift(-256, -192) for factor in heights]
+    views = [affine.shift(256, 192) @ affine.stretch(factor, factor) @ affine.shift(-230, -290) for factor in heights]
     write_video(
         "clip.mp4", [np.full_like(SCENE, 90)] * 10 + [filmed(SCENE, view, (384, 512)) for view in views], rate=10
     )

@@ -68,11 +68,9 @@ class Scaling:
                 if number < len(windows):
                     continue
                 pixels = np.zeros((height, width, 3), np.uint8)  # something must end the frame
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-            rows, columns = self.padded(height, width, stride)
-            if (rows, columns) != (height, width):
-                margins = 0, rows - height, 0, columns - width
-                pixels = cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_CONSTANT, value=[padding] * 3)
+            padded = np.empty((*self.padded(height, width, stride), 3), np.uint8)
+            padded[height:] = padded[:, width:] = padding
+            cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, padded[:height, :width])
             yield View(
-                pixels, window, np.array([(right - left) / width, (bottom - top) / height]), number == len(windows)
+                padded, window, np.array([(right - left) / width, (bottom - top) / height]), number == len(windows)
             )

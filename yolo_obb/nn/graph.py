@@ -56,7 +56,8 @@ class Network(nn.Module):
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """Run every row but the head, and return the head's inputs."""
-        outputs: dict[int, Any] = {IMAGE: images.float().permute(0, 3, 1, 2) / 255}  # TensorRT must meet the cast first
+        # In this order, since TensorRT must meet the cast first, and a stem can then undo the permutation for free.
+        outputs: dict[int, Any] = {IMAGE: (images.float() / 255).permute(0, 3, 1, 2)}
         *body, head = self.architecture.rows
         for number, row in enumerate(body):
             outputs[number] = self.rows[number](_inputs(row, outputs))

@@ -28,8 +28,12 @@ def pair(tracks: Array, sightings: Array, furthest: float) -> tuple[Array, Array
     reach = (np.minimum(swerve, furthest)[row] + 0.5 * is_cut(sightings)[column]) * tracks["sides"][row, 0]
     is_near = np.linalg.norm(sightings["centre"][column] - tracks["state"][row, :2], axis=1) < reach
     row, column = row[is_near], column[is_near]
+    if not len(row):
+        return row, column
     costs = _costs(tracks[row], sightings[column])
     row, column, costs = (values[np.isfinite(costs)] for values in (row, column, costs))
+    if len(set(row.tolist())) == len(set(column.tolist())) == len(row):  # as in most frames, nothing is contested
+        return row, column
     # Each track also has a column of its own, which stands for no sighting.
     own, alone = np.arange(len(tracks)), np.full(len(tracks), 2 * _GATE + 20)
     graph = coo_array((np.append(costs, alone), (np.append(row, own), np.append(column, len(sightings) + own))))

@@ -154,7 +154,7 @@ def _register(picture: _Picture, key: _Picture, guess: Array) -> float:
     aligned = cv2.warpPerspective(picture.grey, to_picture, key.grey.shape[::-1], None, flags, cv2.BORDER_REPLICATE)
     start = key.points[usable]
     # A change of exposure would pull every point along the gradient of the light.
-    change = np.median(_levels(key.grey, start) - _levels(aligned, start))
+    change = np.median(key.grey[::12, ::12].astype(np.int16) - aligned[::12, ::12])
     aligned = cv2.add(aligned, float(change)) if abs(change) > 2 else aligned
     end, status, _ = cv2.calcOpticalFlowPyrLK(key.grey, aligned, start, None, winSize=(16, 16), maxLevel=2)
     start, end = start[status[:, 0] > 0], end[status[:, 0] > 0]
