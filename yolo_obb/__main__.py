@@ -1,6 +1,6 @@
 import sys
 
-from yolo_obb.cli import main
+from yolo_obb.cli import run_process
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_process())

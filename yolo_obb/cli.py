@@ -1,5 +1,6 @@
 """`yolo-obb MODE key=value ...`"""
 
+import gc
 import importlib
 import json
 import sys
@@ -13,6 +14,14 @@ from yolo_obb.errors import InputError, explained, nearest
 
 DONE, SOME_UNREADABLE, MISTAKE, INTERRUPTED = 0, 1, 2, 130
 _HELP = {"-h", "--help", "help"}
+
+
+def run_process() -> int:
+    """The command. Imports make a million lasting objects, which the collector would walk often, and again at exit."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -9,10 +9,7 @@ import numpy as np
 from yolo_obb import config, console, files
 from yolo_obb.cache import Cache
 from yolo_obb.checkpoint import save_weights
-from yolo_obb.datasets.indexing import load_split
-from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.errors import InputError
-from yolo_obb.export.calibration import calibration_views
 from yolo_obb.export.checking import check, probe
 from yolo_obb.export.onnx import Narrowing, unchecked_onnx
 from yolo_obb.export.openvino import write_openvino
@@ -96,6 +93,10 @@ def _metadata(own: Metadata, settings: config.Export) -> Metadata:
 
 def _calibrated(model: Model, settings: config.Export, metadata: Metadata) -> tuple[list[Any], Narrowing]:
     """Batches to check the file on, and what quantises its score stage."""
+    from yolo_obb.datasets.indexing import load_split
+    from yolo_obb.datasets.preparation.recipes import ready_dataset
+    from yolo_obb.export.calibration import calibration_views
+
     dataset = ready_dataset(settings.data or data_of(model.path))
     split = load_split(dataset, "train" if "train" in dataset.splits else "val")
     batch = metadata.fixed_input[0] if metadata.fixed_input else 1

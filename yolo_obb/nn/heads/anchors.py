@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 import torch
-from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
 REACH = 4.0  # an anchor takes the labels whose sides are within this factor of its own
@@ -25,6 +24,8 @@ def coverage(sizes: Tensor, anchors: Tensor) -> float:
 
 def fit_anchors(sizes: Tensor, count: int) -> Tensor:
     """(count, 2) anchors for (N, 2) sizes, smallest first: k-means, then a search by mutation."""
+    from scipy.cluster.vq import kmeans2  # slow to import, and only training needs it
+
     random = np.random.default_rng(0)
     # Drawn with jitter, so that a few labels, or labels of one size, still give distinct anchors.
     drawn = sizes.numpy()[random.integers(len(sizes), size=_MOST_LABELS)]
