@@ -1,4 +1,4 @@
-# ML-Det at a quarter of its width. It is not in the paper; the demo trains it in a minute.
+# ML-Det at a quarter of its width. It is not in the paper; it trains in a minute.
 base: mldet-crops.yaml
 width_multiple: 0.25
 

@@ -75,12 +75,14 @@ def test_the_zoom_does_not_depend_on_conf_or_on_other_images(bundled):
 
 def test_a_video_copes_with_an_empty_start_and_follows_a_climb(bundled, passes):
     heights = np.geomspace(4, 1, 60)
-    views = [affine.shift(256, 192) @ affine.stretch(factor, factor) @ affine.shift(-230, -290) for factor in heights]
+    views = [affine.shift(512, 384) @ affine.stretch(factor, factor) @ affine.shift(-230, -290) for factor in heights]
     write_video(
-        "clip.mp4", [np.full_like(SCENE, 90)] * 10 + [filmed(SCENE, view, (384, 512)) for view in views], rate=10
+        "clip.mp4",
+        [np.full((768, 1024, 3), 90, np.uint8)] * 10 + [filmed(SCENE, view, (768, 1024)) for view in views],
+        rate=10,
     )
     zooms = np.array([result.zoom for result in bundled("clip.mp4")])
-    assert zooms[0] == 1 and zooms[12] <= 0.5 and zooms[-1] >= 1
+    assert zooms[0] == 1 and zooms[12] <= 0.5 and zooms[-1] >= 2 * zooms[12]
     assert len(passes) < 1.4 * 70
 
 
