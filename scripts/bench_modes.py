@@ -128,7 +128,7 @@ def exporting(bench: Bench) -> None:
             "Ultralytics": process("yolo", *words, "simplify=False"),
             "ours": process("yolo-obb", *words, f"project={bench.folder}"),
         },
-        0,
+        bench.rounds,
     )
 
 
