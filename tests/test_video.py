@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import http.server
+import signal
 import socket
 import threading
 import time
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -39,6 +41,27 @@ def test_odd_sizes_can_be_written():
     with contextlib.closing(VideoWriter(Path("odd.mp4"), 95, 127, timing)) as video:
         video.write(IMAGES[0][:95, :127], timing)
     assert is_like(next(iter(Sources("odd.mp4"))).image[:95, :127], IMAGES[0][:95, :127])
+
+
+def test_ctrl_c_during_encoding_loses_no_frame():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    video, timing = VideoWriter(Path("a.mp4"), 96, 128, Timing(0, 1, Fraction(1, 25))), Timing(20, 1, Fraction(1, 25))
+    for index in range(20):
+        video.write(IMAGES[index], Timing(index, 1, timing.tick))
+    stream = video._stream
+
+    def encode(frame):
+        packets = stream.encode(frame)
+        signal.raise_signal(signal.SIGINT)
+        return packets
+
+    video._stream = SimpleNamespace(encode=encode)
+    with pytest.raises(KeyboardInterrupt):
+        video.write(IMAGES[20], timing)
+    signal.signal(signal.SIGINT, previous)
+    video._stream = stream
+    video.close()
+    assert [is_like(frame.image, IMAGES[frame.index]) for frame in Sources("a.mp4")] == [True] * 21
 
 
 def test_h265_in_ten_bits():

@@ -1,6 +1,9 @@
 """Video in and out, with the source's own timestamps. PyAV is imported only when a video is met."""
 
+import signal
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -138,6 +141,23 @@ class VideoWriter:
             self._container.close()
 
     def _encode(self, frame: Any) -> None:
-        for packet in self._stream.encode(frame):
-            packet.duration = self._duration  # only the last one counts: it sets where the video ends
-            self._container.mux(packet)
+        with _interrupts_held():
+            for packet in self._stream.encode(frame):
+                packet.duration = self._duration  # only the last one counts: it sets where the video ends
+                self._container.mux(packet)
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Ctrl-C between encoding a packet and storing it would lose it, and spoil the frames that refer to it."""
+    handler, held = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if held:
+        handler(*held[0])
