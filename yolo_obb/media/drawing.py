@@ -7,9 +7,13 @@ from functools import cache, lru_cache
 
 import cv2
 import numpy as np
+import PIL.Image
+import PIL.ImageDraw
+import PIL.ImageFont
 
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.media.fonts import font_for, foreign_letters
 from yolo_obb.media.images import resized
 from yolo_obb.structures import Array, Boxes
 
@@ -72,6 +76,11 @@ def draw_caption(canvas: Array, text: str, anchor: Sequence[float], colour: Colo
 def _caption(text: str, colour: Colour, line_width: int) -> Array:
     """Text is slow to draw, and most captions recur."""
     scale = 0.2 + 0.15 * line_width
+    if letters := foreign_letters(text):  # OpenCV's font has few scripts
+        text, font = " ".join(text.split()), PIL.ImageFont.truetype(font_for(letters), round(30 * scale))
+        image = PIL.Image.new("RGB", (math.ceil(font.getlength(text)) + 2, sum(font.getmetrics())), colour)
+        PIL.ImageDraw.Draw(image).text((1, 0), text, (0, 0, 0), font)
+        return np.asarray(image)
     (width, height), descent = cv2.getTextSize(text, _FONT, scale, 1)
     patch = np.full((height + descent + 1, width + 2, 3), colour, np.uint8)
     cv2.putText(patch, text, (1, height), _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
