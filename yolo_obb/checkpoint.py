@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from yolo_obb.nn.graph import Network
 
-_CHECKSUM = re.compile(rb'("%s":")([0-9a-f]{8})' % CHECKSUM_KEY.encode())
+_CHECKSUM = re.compile(rb'("%s":")[0-9a-f]{8}' % CHECKSUM_KEY.encode())
 
 
 def read_metadata(path: Path) -> Metadata:
@@ -41,7 +41,8 @@ def read_tensors(path: Path) -> dict[str, "Tensor"]:
 
     # Read, not mapped: a training run may replace the file.
     content = path.read_bytes()
-    _check_sum(content, path)
+    if _summed(content) != content:
+        raise InputError(f"{path}: is damaged: its checksum does not match")
     return load(content)
 
 
@@ -65,12 +66,10 @@ def save_weights(path: Path, network: "Network", metadata: Metadata) -> None:
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
     description = metadata.model_copy(update={"format_version": FORMAT_VERSION}).model_dump_json()
     content = save(tensors, {METADATA_KEY: description, CHECKSUM_KEY: "0" * 8})
-    files.write(path, _CHECKSUM.sub(rb"\g<1>%08x" % zlib.crc32(content), content, count=1))
+    files.write(path, _summed(content))
 
 
-def _check_sum(content: bytes, path: Path) -> None:
-    """Of the whole file, with zeros in the sum's own place. Format version 1 has none."""
-    if (match := _CHECKSUM.search(content)) and zlib.crc32(_CHECKSUM.sub(rb"\g<1>00000000", content, count=1)) != int(
-        match[2], 16
-    ):
-        raise InputError(f"{path}: is damaged: its checksum does not match")
+def _summed(content: bytes) -> bytes:
+    """With its checksum set: that of the whole file, with zeros in the sum's own place. Format version 1 has none."""
+    zeroed = _CHECKSUM.sub(rb"\g<1>00000000", content, count=1)
+    return _CHECKSUM.sub(rb"\g<1>%08x" % zlib.crc32(zeroed), zeroed, count=1)

@@ -12,7 +12,7 @@ from yolo_obb.geometry.rectangles import upright_hulls
 from yolo_obb.inference import geojson
 from yolo_obb.inference.results import Result
 from yolo_obb.inference.submission import Submission
-from yolo_obb.inference.table import COLUMNS, DetectionTable
+from yolo_obb.inference.table import COLUMNS, DetectionTable, header_line
 from yolo_obb.media.drawing import cut_out
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
@@ -104,7 +104,7 @@ def join_tables(folder: Path) -> None:
     )
 
     def write() -> None:
-        files.write(paths[0], f"{','.join(COLUMNS)}\r\n".encode() + b"".join(one.partition(b"\n")[2] for one in tables))
+        files.write(paths[0], header_line(COLUMNS) + b"".join(one.partition(b"\n")[2] for one in tables))
         if any(collections):
             lines = [line.rstrip(",") for one in collections for line in one.decode().splitlines()[1:-1] if line]
             geojson.write_collection(paths[1], lines)

@@ -27,6 +27,10 @@ def csv_cell(text: str) -> str:
     return line.getvalue().removesuffix(",\r\n")
 
 
+def header_line(names: Sequence[str]) -> bytes:
+    return f"{','.join(names)}\r\n".encode()
+
+
 def csv_lines(columns: Sequence[Array]) -> bytes:
     """Text columns hold the results of `csv_cell`. NaN is written as an empty cell."""
     cells, formats = np.empty((len(columns[0]), len(columns)), object), []
@@ -45,7 +49,7 @@ class GrowingTable:
     def __init__(self, path: Path, header: Sequence[str]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path, self._file = path, path.open("wb", buffering=0)
-        self.add(f"{','.join(header)}\r\n".encode())
+        self.add(header_line(header))
 
     def add(self, lines: bytes) -> None:
         length = self._file.tell()

@@ -14,6 +14,7 @@ import PIL.TiffImagePlugin
 
 from yolo_obb import console
 from yolo_obb.errors import InputError, first_line
+from yolo_obb.geometry import affine
 from yolo_obb.media.images import stretched, value_range
 from yolo_obb.structures import Array
 
@@ -89,7 +90,7 @@ class Raster:
         from rasterio.warp import transform
 
         matrix = np.array(self._dataset.transform).reshape(3, 3)
-        placed = points.reshape(-1, 2) @ matrix[:2, :2].T + matrix[:2, 2]
+        placed = affine.move_points(matrix, points.reshape(-1, 2))
         return np.column_stack(transform(self._dataset.crs, "EPSG:4326", *placed.T)).reshape(points.shape)
 
     def _read(self, window: tuple[int, int, int, int], height: int, width: int, smooth: bool) -> tuple[Array, Array]:

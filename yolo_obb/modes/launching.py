@@ -1,7 +1,6 @@
 """`device=0,1`: starts a process for each device, as torchrun would. Each runs this file."""
 
 import importlib
-import json
 import os
 import signal
 import subprocess
@@ -81,7 +80,7 @@ def _end_with_launcher() -> None:
 def _run_rank(mode: str, folder: Path) -> int:
     threading.Thread(target=_end_with_launcher, daemon=True).start()
     signal.signal(signal.SIGINT, _interrupt_once)
-    settings = config.MODES[mode].parse(json.loads((folder / "keys.json").read_bytes()))
+    settings = config.MODES[mode].parse(read_json(folder / "keys.json"))
     console.set_verbose(settings.verbose and not ranks.own())
     try:
         summary = importlib.import_module(f"yolo_obb.modes.{mode}").rank_command(settings)

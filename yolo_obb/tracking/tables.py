@@ -10,7 +10,7 @@ import numpy as np
 from yolo_obb import files
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.rectangles import to_corners
-from yolo_obb.inference.table import COLUMNS, box_columns, csv_cell, csv_lines
+from yolo_obb.inference.table import COLUMNS, box_columns, csv_cell, csv_lines, header_line
 from yolo_obb.structures import Array
 from yolo_obb.tracking.traffic import COUNT_COLUMNS, INTERVAL_COLUMNS, MOVEMENT_COLUMNS, Row, Traffic
 from yolo_obb.tracking.vehicles import KMH, UNDER_WAY, Vehicle
@@ -29,7 +29,7 @@ def write_tracks(
     header = [*COLUMNS, "track_id", "heading_deg", "speed_px_s", *(["x_m", "y_m", "speed_kmh"] if scale else [])]
     source_cells, class_cells = (np.array(list(map(csv_cell, texts)), object) for texts in (sources, traffic.names))
     with files.replacing(path) as file:
-        file.write(f"{','.join(header)}\r\n".encode())
+        file.write(header_line(header))
         for stretch in filter(None, stretches):
             rows = np.concatenate([path for _, path in stretch])
             facts = [(one.id, one.class_index, one.shot, one.has_moved, *one.sides) for one, _ in stretch]
