@@ -106,3 +106,19 @@ def test_files_that_are_not_our_weights_are_refused_by_name(command, weights, ex
     }
     for name, cause in causes.items():
         assert f"{name}: {cause}" in command("export", 2, model=name).err
+
+
+def test_ctrl_c_still_works_after_models_are_freed_in_the_order_that_they_were_opened():
+    code = """
+import gc, signal, numpy, yolo_obb
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+models = [yolo_obb.YOLO() for _ in range(3)]
+for model in models:
+    model(numpy.zeros((64, 64, 3), "uint8"), runtime="openvino", zoom=1)
+del model
+while models:
+    del models[0]
+    gc.collect()
+    signal.raise_signal(signal.SIGINT)
+"""
+    assert run_python(code).split() == ["handled"] * 3

@@ -39,13 +39,22 @@ def import_openvino() -> Any:
     return openvino
 
 
+@cache
+def core() -> Any:
+    """One, never freed. Each gives its thread a signal stack and puts the previous one back when freed, so that two
+    freed out of order leave a stack that is gone, and the next Ctrl-C is a segmentation fault."""
+    shared = import_openvino().Core()
+    shared.set_property({"ENABLE_MMAP": False})  # Windows cannot replace or delete a mapped file
+    return shared
+
+
 def checksum(path: Path) -> str:
     return f"{zlib.crc32(path.with_suffix('.bin').read_bytes()):08x}"
 
 
 def read_metadata(path: Path) -> Metadata:
     try:
-        facts = import_openvino().Core().read_model(path).get_rt_info()
+        facts = core().read_model(path).get_rt_info()
     except RuntimeError as error:
         raise InputError(f"{path}: is not a whole OpenVINO model, with its .bin file beside it") from error
     if CHECKSUM_KEY in facts and facts[CHECKSUM_KEY].astype(str) != checksum(path):
@@ -83,8 +92,7 @@ class _Graph:
 class OpenVinoBackend(Backend):
     def __init__(self, graph: Callable[[], bytes | Path], cache_: Cache, half: bool | None, precision: str) -> None:
         """`graph` gives ONNX, or the path of OpenVINO's XML. `precision` is that in which it was written."""
-        self._core, self._cache = import_openvino().Core(), cache_
-        self._core.set_property({"ENABLE_MMAP": False})  # Windows cannot replace or delete a mapped file
+        self._core, self._cache = core(), cache_
         self._stages = cache(lambda: _stages(self._core.read_model(graph())))
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._precision = "bf16" if has_bfloat16 and half is not False else "f32"

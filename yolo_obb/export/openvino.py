@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from yolo_obb.backends.openvino import MODEL_FILE, checksum, import_openvino
+from yolo_obb.backends.openvino import MODEL_FILE, checksum, core, import_openvino
 from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 
 
 def write_openvino(folder: Path, graph: bytes, metadata: Metadata) -> None:
     openvino = import_openvino()
-    model = openvino.Core().read_model(graph)
+    model = core().read_model(graph)
     model.set_rt_info(metadata.model_dump_json(), METADATA_KEY)
     folder.mkdir(parents=True, exist_ok=True)
     try:

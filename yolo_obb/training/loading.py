@@ -21,8 +21,8 @@ from yolo_obb.training.batches import Batch, Batches, Place
 def load(batches: Batches, places: list[Place], workers: int, pinned: bool) -> Iterator[Batch]:
     if not workers:
         return map(batches.__getitem__, places)
-    # Forked workers share the images in memory, and not the interpreter's lock. But a process that has run a CPU
-    # inference runtime can crash when it forks, and other systems cannot fork safely at all.
+    # Forked workers share the images in memory, and not the interpreter's lock. But a child would lack the threads
+    # of a CPU inference runtime, and other systems cannot fork safely at all.
     can_fork = sys.platform == "linux" and not sys.modules.keys() & {"onnxruntime", "openvino"}
     if not can_fork or not _has_shared_memory(batches, workers):
         return _in_threads(batches, places, workers)
