@@ -83,3 +83,19 @@ def test_a_cut_raster_is_named(command):
     write_tiff(SCENE.transpose(2, 0, 1))
     write_file("map.tif", Path("map.tif").read_bytes()[:200_000])
     assert "map.tif: is damaged or cut off" in command("predict", 2, source="map.tif").err
+
+
+def test_damaged_tiles_under_a_whole_overview_cost_only_their_windows(command, monkeypatch):
+    monkeypatch.setattr(rasters, "_OVERVIEW_SIDE", 256)
+    planes = np.tile(SCENE[..., ::-1].transpose(2, 0, 1), (1, 1, 2))
+    write_tiff(planes, tiled=True, blockxsize=128, blockysize=128, compress="deflate")
+    with rasterio.open("map.tif", "r+") as file:
+        file.build_overviews([4])
+        start = int(file.get_tag_item("BLOCK_OFFSET_7_0", "TIFF", 1))
+    whole = Path("map.tif").read_bytes()
+    write_file("in/a.tif", whole[:start] + bytes(50) + whole[start + 50 :])
+    write_file("in/b.tif", whole)
+    (problem,) = command("predict", 1, source="in", tile=512, save_crop=True).summary["unreadable"]
+    assert "a.tif: is damaged" in problem
+    found = [Path(row["source"]).stem for row in read_table("runs/predict/exp/detections.csv")]
+    assert 10 < found.count("a") < found.count("b")

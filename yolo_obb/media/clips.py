@@ -9,6 +9,7 @@ from typing import Any
 from yolo_obb.errors import InputError
 from yolo_obb.media.frames import Frame, Timing
 from yolo_obb.media.sources import Item, Sources
+from yolo_obb.media.video import Decoded
 
 
 class Clips(Sources):
@@ -33,7 +34,7 @@ class Clips(Sources):
     def _frames(self) -> Iterator[Frame]:
         if self._tick:
             return self._stills(self._tick)
-        return self._joined() if self.is_joined else super()._frames()
+        return self.thinned(self._joined(), self.items[0].name) if self.is_joined else super()._frames()
 
     def _stills(self, tick: Fraction) -> Iterator[Frame]:
         for index in range(0, len(self.items), self.stride):
@@ -41,19 +42,18 @@ class Clips(Sources):
                 self.first_frames[frame.source] = index
                 yield Frame(frame.image, frame.source, "clip", index, Timing(index, self.stride, tick))
 
-    def _joined(self) -> Iterator[Frame]:
+    def _joined(self) -> Iterator[tuple[str, Decoded]]:
         """One count of frames and one clock run on from file to file."""
-        name, frames, seconds, tick = self.items[0].name, 0, Fraction(0), None
+        frames, seconds, tick = 0, Fraction(0), None
         for number, item in enumerate(self.items, 1):
             first, begins, problems = frames, seconds, len(self.unreadable)
             self.first_frames[item.label] = first
             for index, timing, pixels in self.decoded(item):
                 tick = tick or timing.tick
                 frames, seconds = first + index + 1, begins + (timing.start + timing.duration) * timing.tick
-                if (first + index) % self.stride == 0:
-                    start, duration = begins + timing.start * timing.tick, timing.duration * self.stride * timing.tick
-                    placed = replace(timing, start=round(start / tick), duration=round(duration / tick), tick=tick)
-                    yield Frame(pixels(), item.label, name, first + index, placed)
+                start, duration = begins + timing.start * timing.tick, timing.duration * timing.tick
+                placed = replace(timing, start=round(start / tick), duration=round(duration / tick), tick=tick)
+                yield item.label, Decoded(first + index, placed, pixels)
             if len(self.unreadable) > problems:
                 rest: list[Item] = self.items[number:]
                 self.unreadable += [

@@ -23,10 +23,10 @@ _OVERVIEW_SIDE = 4096
 _CACHE_MEGABYTES = 256  # GDAL's default is a twentieth of all memory
 
 
-def open_raster(path: str) -> "Raster | None":
-    """None for a TIFF that is not placed on the earth, which is an ordinary image."""
+def open_raster(path: str, problems: list[str]) -> "Raster | None":
+    """None for a TIFF that is not placed on the earth: an ordinary image. Damage that is met later joins `problems`."""
     if find_spec("rasterio"):
-        return Raster(path) if _is_placed(path) else None
+        return Raster(path, dataset, problems) if (dataset := _if_placed(path)) else None
     try:
         with PIL.TiffImagePlugin.TiffImageFile(path) as image:
             if _PLACING_TAGS & image.tag_v2.keys():
@@ -36,30 +36,27 @@ def open_raster(path: str) -> "Raster | None":
     return None
 
 
-def _is_placed(path: str) -> bool:
+def _if_placed(path: str) -> Any:
     import rasterio
 
     try:
-        with warnings.catch_warnings(action="ignore"), _opened(path) as dataset:
-            is_on_earth = dataset.crs and (dataset.crs.is_projected or dataset.crs.is_geographic)
-            return bool(is_on_earth) and not dataset.transform.is_identity
+        with warnings.catch_warnings(action="ignore"):
+            # One driver and an absolute path: GDAL would follow a VRT that is named .tif, or a name like an address.
+            dataset = rasterio.open(Path(path).absolute(), driver="GTiff")
     except rasterio.RasterioIOError:
-        return False
-
-
-def _opened(path: str) -> Any:
-    import rasterio
-
-    # One driver and an absolute path: GDAL would follow a VRT that is named .tif, or a name like an address.
-    return rasterio.open(Path(path).absolute(), driver="GTiff")
+        return None
+    if dataset.crs and (dataset.crs.is_projected or dataset.crs.is_geographic) and not dataset.transform.is_identity:
+        return dataset
+    dataset.close()
+    return None
 
 
 class Raster:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, dataset: Any, problems: list[str]) -> None:
         from rasterio.enums import ColorInterp
 
-        self._path, self._lock = path, threading.Lock()
-        self._dataset = dataset = _opened(path)
+        self._path, self._dataset, self._lock = path, dataset, threading.Lock()
+        self._problems, self._is_damaged = problems, False
         self.shape: tuple[int, int] = dataset.height, dataset.width
         roles = list(dataset.colorinterp)
         colours = ColorInterp.blue, ColorInterp.green, ColorInterp.red
@@ -81,8 +78,14 @@ class Raster:
         self.overview = self._picture(values, has_data)
 
     def window(self, window: tuple[int, int, int, int], height: int, width: int) -> Array | None:
-        """BGR pixels of a left, top, right, bottom window, at the given size. None if it holds no data."""
-        values, has_data = self._read(window, height, width, smooth=True)
+        """BGR pixels of a left, top, right, bottom window, at the given size. None if it has none to give."""
+        try:
+            values, has_data = self._read(window, height, width, smooth=True)
+        except InputError as error:  # the overview can be whole where the full resolution is not
+            if not self._is_damaged:
+                self._problems.append(f"{error}; the windows that cannot be read are left out")
+            self._is_damaged = True
+            return None
         return self._picture(values, has_data) if has_data.any() else None
 
     def to_degrees(self, points: Array) -> Array:

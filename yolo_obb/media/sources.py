@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -80,21 +80,23 @@ class Sources:
 
     def read(self, item: Item) -> Iterator[Frame]:
         if not item.is_still:
-            due = 0
-            for index, timing, pixels in self.decoded(item):
-                if index >= due:
-                    due = index + self.stride
-                    yield Frame(
-                        pixels(), item.label, item.name, index, replace(timing, duration=timing.duration * self.stride)
-                    )
+            yield from self.thinned(((item.label, decoded) for decoded in self.decoded(item)), item.name)
         elif not isinstance(item.given, str):
             yield Frame(from_memory(item.given), item.label, item.name)
         else:
             try:
-                raster = open_raster(item.given) if suffix(item.given) in (".tif", ".tiff") else None
+                raster = open_raster(item.given, self.unreadable) if suffix(item.given) in (".tif", ".tiff") else None
                 yield Frame(raster.overview if raster else read_image(item.given), item.label, item.name, raster=raster)
             except InputError as error:
                 self.unreadable.append(str(error))
+
+    def thinned(self, labelled: Iterable[tuple[str, Decoded]], name: str) -> Iterator[Frame]:
+        """One clip's frames, `vid_stride` apart."""
+        due = 0
+        for label, (index, timing, pixels) in labelled:
+            if index >= due:
+                due = index + self.stride
+                yield Frame(pixels(), label, name, index, replace(timing, duration=timing.duration * self.stride))
 
     def decoded(self, item: Item) -> Iterator[Decoded]:
         try:
