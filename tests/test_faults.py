@@ -73,7 +73,7 @@ def test_a_damaged_cache_changes_no_result(monkeypatch):
 @pytest.mark.parametrize("ending", ["nbi", "nbc"])
 def test_machine_code_that_is_cut_short_is_compiled_again_and_kept(ending):
     write_file("kernel.py", "from yolo_obb.geometry.compiling import compiled\ndouble = compiled(lambda x: 2 * x)\n")
-    code = "import kernel; print(kernel.double(4), len(kernel.double.stats.cache_hits))"
+    code = "import kernel; print(kernel.double(4), len(kernel.double.dispatcher.stats.cache_hits))"
     assert run_python(code).split() == ["8", "0"]
     (stored,) = Path().rglob(f"*.{ending}")
     write_file(stored, stored.read_bytes()[:100])

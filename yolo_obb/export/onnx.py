@@ -21,6 +21,7 @@ Narrowing = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 def to_onnx(network: Network, metadata: Metadata) -> bytes:
     """In float32, and checked against PyTorch."""
+    network = folded(network)
     graph = unchecked_onnx(network, metadata)
     check(lambda: OnnxBackend(graph), network, [probe(network, metadata)])
     return graph

@@ -1,31 +1,30 @@
-"""Numba, with its cache wherever one can be kept. A cache that is cut short or unwritable costs only time."""
+"""`@compiled`. Numba is imported at the first call, which `export` and `info` never make."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar
-
-from numba import njit
-from numba.core.caching import FunctionCache
+from functools import cached_property
+from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable)
 
 
-class _ForgivingCache(FunctionCache):
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            return super().load_overload(sig, target_context)
-        except Exception:  # a damaged pickle can raise anything
-            with suppress(OSError):
-                self.flush()
-            return None
+class _Deferred:
+    def __init__(self, function: Callable) -> None:
+        self._function = function
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(Exception):  # it reads the index first
-            super().save_overload(sig, data)
+    @cached_property
+    def dispatcher(self) -> Any:
+        from yolo_obb.geometry.machine_code import dispatcher_for
+
+        return dispatcher_for(self._function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba asks of it when another compiled function calls it."""
+        return self.dispatcher._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.dispatcher(*arguments)
 
 
 def compiled(function: Function) -> Function:
-    dispatcher: Any = njit(nogil=True)(function)
-    with suppress(RuntimeError):  # neither the install folder nor the home can be written
-        dispatcher._cache = _ForgivingCache(function)
-    return dispatcher
+    return cast(Function, _Deferred(function))

@@ -19,6 +19,7 @@ from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.loader.runtimes import open_backend
 from yolo_obb.metadata import FORMAT_VERSION, Metadata
 from yolo_obb.modes.runs import data_of
+from yolo_obb.nn.deploy import folded
 
 _USUAL_SIZE, _CHECKED_IMAGES = 640, 8
 _ENGINE_ADVICE = (
@@ -50,6 +51,7 @@ def export(model: Model, settings: config.Export) -> Path:
     samples, narrow = [probe(network, metadata)], in_float16 if settings.half else lambda score: score
     if settings.int8:
         samples, narrow = _calibrated(model, settings, metadata)
+    network = folded(network)
     graph = unchecked_onnx(network, metadata, narrow)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, name)

@@ -11,9 +11,12 @@ from yolo_obb.nn.heads.base import Head
 
 
 def folded(network: Network) -> Network:
-    """A copy for inference, with BatchNorm merged into the convolutions."""
+    """A copy for inference, with BatchNorm merged into the convolutions. Such a copy is returned as it is."""
+    if network.is_folded:
+        return network
     network = copy.deepcopy(network).eval().requires_grad_(False)
     fold(network)
+    network.is_folded = True
     return network.to(memory_format=torch.channels_last)
 
 

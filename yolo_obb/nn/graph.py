@@ -20,6 +20,8 @@ _PROBE_SIDE = 128
 class Network(nn.Module):
     """Takes (batch, height, width, 3) uint8 RGB images whose sides are multiples of `stride`."""
 
+    is_folded = False
+
     def __init__(self, architecture: Architecture, origin: object = "model") -> None:
         super().__init__()
         self.architecture = architecture
