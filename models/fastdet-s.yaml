@@ -3,6 +3,7 @@ base: fastdet.yaml
 
 replace:
   stem:    [-1, 1, Stem, [48]]
+  c2:      [-1, 1, Plain, [48]]
   down3:   [-1, 1, Plain, [96, 3, 2]]
   c3:      [-1, 2, Plain, [96]]
   down4:   [-1, 1, Plain, [160, 3, 2]]

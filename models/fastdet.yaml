@@ -5,10 +5,11 @@ nc: 1
 # name: [from, repeats, module, args]
 backbone:
   - stem:    [-1, 1, Stem, [32]]            # stride 4
+  - c2:      [-1, 1, Plain, [32]]
   - down3:   [-1, 1, Plain, [64, 3, 2]]     # stride 8
   - c3:      [-1, 1, Plain, [64]]
   - down4:   [-1, 1, Plain, [96, 3, 2]]     # stride 16
-  - c4:      [-1, 2, Plain, [96]]
+  - c4:      [-1, 1, Plain, [96]]
   - down5:   [-1, 1, Plain, [128, 3, 2]]    # stride 32
   - c5:      [-1, 1, Plain, [128]]
 
@@ -17,7 +18,7 @@ head:
   - p4:      [-1, 1, Plain, [96]]
   - join3:   [[c3, p4], 1, AddCoarse, []]
   - p3:      [-1, 1, Plain, [64]]
-  - detect:  [[p3], 1, DirectOBB, [nc]]
+  - detect:  [[p3], 1, DirectOBB, [nc, 128, 2]]  # a box for each quarter of a cell
 
 inference:
   iou: 0.4
@@ -35,15 +36,23 @@ recipe:
   lr0: 0.012
   lrf: 0
   momentum: 0.9
-  weight_decay: 0.1
+  weight_decay: 0.03
+  cls: 0.5
   warmup_epochs: 0
   warmup_steps: 30
   background: 0.35
   mining: 0.6
-  copy_paste: 0.7
+  crowd_damping: 0.3
+  copy_paste: 1
   mosaic: 0
+  mixup: 0.3
+  close_augment: 0.4
   degrees: 30
   scale: 0.4
-  visible: 0.7
+  visible: 0.3
   hsv: 0
   contrast: 0.8
+  shadow: 0.15
+  invert: 0.2
+  blur: 0.3
+  noise: 0.2

@@ -26,9 +26,9 @@ def batches(tmp_path):
     write_labels(tmp_path / "labels/a.txt", labels, 300, 400)
     split = load_split(read_dataset(write_yaml("data.yaml", train="images", names=["car"])), "train")
 
-    def make(**keys):
+    def make(trim=False, **keys):
         settings = config.Train(**{"hsv_h": 0, "hsv_s": 0, "hsv_v": 0, "batch": 40} | GEOMETRY | keys)
-        metadata = Metadata(architecture={}, names=["car"], stride=32, inference={"padding": 0})
+        metadata = Metadata(architecture={}, names=["car"], stride=32, inference={"padding": 0, "trim": trim})
         return Batches(TrainingImages(split, settings), settings, metadata)
 
     return make
@@ -57,6 +57,24 @@ def test_cropping_never_bends_a_box():
     kept = cropped(boxes((-4, 100, 48, 20, 50), (4, 100, 48, 20, 50), (-40, 100, 48, 20, 50)), 200, 200, 0.4)
     assert to_rectangles(kept.corners) == pytest.approx(np.array([(-4, 100, 48, 20, 50), (4, 100, 48, 20, 50)]))
     assert kept.ignored.tolist() == [True, False]
+
+
+def test_a_model_that_trims_learns_the_part_of_a_cut_object_that_shows(batches):
+    labels = boxes((-4, 100, 48, 20, 0), (-18, 50, 48, 20, 0), (-40, 100, 48, 20, 0))
+    kept = cropped(labels, 200, 200, 0.3, trims=True)
+    assert to_rectangles(kept.corners)[:, :4] == pytest.approx(np.array([(10, 100, 20, 20), (3, 50, 20, 6)]))
+    assert kept.ignored.tolist() == [False, True]
+    keys = {"imgsz": "native", "crop": 64, "degrees": 0, "scale": 0, "background": 0}
+    whole, cut = (batches(trim, **keys)[Place(0, 0)].targets.corners for trim in (False, True))
+    assert whole.shape == cut.shape and (cut - 32).abs().mean() < (whole - 32).abs().mean()
+
+
+def test_the_closing_epochs_ease_the_augmentation(batches):
+    crops = batches(imgsz="native", crop=160, background=0, scale=0.5, mixup=1, shadow=1, close_augment=0)
+    varied, plain = (crops[Place(0, 0, is_closing)] for is_closing in (False, True))
+    assert len(set(to_rectangles(varied.targets.corners.numpy())[:, 2].round())) > 10
+    assert set(to_rectangles(plain.targets.corners.numpy())[:, 2].round()) == {40, 60}
+    assert plain.images.flatten(1).amax(1).min() == 255 > varied.images.flatten(1).amax(1).min()
 
 
 def test_crops_are_at_native_size_and_mostly_near_objects(batches):

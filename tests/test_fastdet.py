@@ -19,7 +19,9 @@ from yolo_obb.geometry.tiles import visible_shares
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.loader import open_model
 from yolo_obb.media.images import write_image
+from yolo_obb.nn.deploy import Decode
 from yolo_obb.nn.heads import direct_coder
+from yolo_obb.nn.heads.direct import DirectOBB
 from yolo_obb.nn.losses import aligned_iou
 from yolo_obb.structures import Boxes
 from yolo_obb.training.appearance import restyled
@@ -55,6 +57,22 @@ def test_the_smooth_iou_follows_the_exact_one():
     exact = iou_matrix(to_corners(found), to_corners(labels)).diagonal()
     assert np.abs(smooth - exact).mean() < 0.06
     assert np.corrcoef(smooth, exact)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(("split", "expected"), [(1, 1), (2, 2)])
+def test_a_split_cell_learns_two_objects_that_share_it(split, expected):
+    torch.manual_seed(0)
+    head, labels = DirectOBB([16], [8], 1, split=split), boxes((18, 12, 7, 3.5, 90), (22, 12, 7, 3.5, 90))
+    planes = torch.randn(1, 16, 3, 5, requires_grad=True)
+    optimiser = torch.optim.Adam([planes, *head.parameters()])
+    for step in range(200):
+        optimiser.param_groups[0]["lr"] = 0.03 * (1 - step / 200)
+        optimiser.zero_grad()
+        sum(head.loss([planes], to_targets([labels])).values()).backward()
+        optimiser.step()
+    with torch.no_grad():
+        _, corners, _ = Decode(head)(torch.tensor(0.5), *head([planes])[0])
+    assert (iou_matrix(labels.corners, corners.numpy()).max(1) > 0.8).sum() == expected
 
 
 def test_voting_averages_close_boxes_and_keeps_rectangles():

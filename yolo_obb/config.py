@@ -236,6 +236,7 @@ class Train(Output, Device, Model):
     tile_overlap: int | None = key(None, "source pixels that neighbouring tiles share", ge=0)
     stitch: bool = key(True, "run crops through the network side by side, so that it learns to see whole frames")
     background: Share = key(0.3, "share of crops taken anywhere, not near an object")
+    crowd_damping: Share = key(0.5, "0 takes crops round every object equally often, and 1 in every image")
     mining: Share = key(0.0, "share of those that go where the network last raised a false alarm")
     multi_scale: Annotated[tuple[Zoom, Zoom], BeforeValidator(_share_range)] = key(
         (1, 1), "redraw the input size every 10 steps: within this share of it either way, or from smallest,largest"
@@ -277,6 +278,7 @@ class Train(Output, Device, Model):
 
     mosaic: Share = key(1.0, "chance of joining four images")
     close_mosaic: int = key(10, "no mosaic or mixup in this many last epochs", ge=0)
+    close_augment: Share = key(1.0, "in those epochs, `scale` and each chance but a flip's are multiplied by this")
     mixup: Share = key(0.0, "chance of blending two samples")
     mixup_beta: float = key(32.0, "both parameters of the Beta distribution of their shares", gt=0)
     mixup_weighted: bool = key(False, "weigh each label's loss by its sample's share")

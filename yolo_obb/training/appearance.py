@@ -13,7 +13,7 @@ _LEVELS = np.arange(256)
 def restyled(pixels: Array, settings: config.Train, random: Generator) -> Array:
     """BGR pixels as RGB, after each change whose chance comes up."""
     pixels = _recoloured(pixels, settings, random)
-    for name, change in _CHANGES.items():
+    for name, change in CHANGES.items():
         if (chance := getattr(settings, name)) and random.random() < chance:
             pixels = change(pixels, random)
     return pixels
@@ -75,7 +75,7 @@ def _compressed(pixels: Array, random: Generator) -> Array:
 
 
 # By the key that gives each one's chance, in the order in which light meets them.
-_CHANGES = {
+CHANGES = {
     "shadow": _shadowed,
     "grey": _grey,
     "invert": _inverted,

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from yolo_obb import config
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.overlap import trimmed
 from yolo_obb.geometry.tiles import visible_shares
 from yolo_obb.structures import Array, Boxes
 
@@ -22,13 +23,13 @@ class Piece(NamedTuple):
     labels: Boxes
     focus: Array  # (2,) the point that goes to the middle of the sample
 
-    def window(self, height: int, width: int, least_visible: float) -> "Piece":
+    def window(self, height: int, width: int, least_visible: float, trims: bool = False) -> "Piece":
         """The part round the focus, moved inside the image where it would stick out."""
         room = np.maximum(np.array(self.pixels.shape[1::-1]) - (width, height), 0)
         left, top = start = np.clip(self.focus - (width / 2, height / 2), 0, room).astype(int)
         pixels = self.pixels[top : top + height, left : left + width]
         labels = self.labels.replace(corners=self.labels.corners - start)
-        return Piece(pixels, cropped(labels, len(pixels), pixels.shape[1], least_visible), self.focus - start)
+        return Piece(pixels, cropped(labels, len(pixels), pixels.shape[1], least_visible, trims), self.focus - start)
 
 
 class Canvas(NamedTuple):
@@ -36,6 +37,7 @@ class Canvas(NamedTuple):
     width: int
     padding: int  # its grey
     zoom: float  # multi-scale training changes its size and its content's together
+    trims: bool = False  # whether the model boxes only the part of an object that shows
 
 
 class Sample(NamedTuple):
@@ -43,12 +45,17 @@ class Sample(NamedTuple):
     labels: Boxes
 
 
-def cropped(labels: Boxes, height: int, width: int, least_visible: float) -> Boxes:
-    """The labels that show in a frame. None is bent: one that is mostly outside, or tiny, is ignored."""
+def cropped(labels: Boxes, height: int, width: int, least_visible: float, trims: bool = False) -> Boxes:
+    """The labels that show in a frame. None is bent: one that is mostly outside, or tiny, is ignored.
+
+    With `trims`, each is first shortened to the part that shows, as labels at the edge of a real frame are.
+    """
     if not len(labels):
         return labels
-    lengths = np.linalg.norm(labels.corners[:, 1] - labels.corners[:, 0], axis=1)
     visible = visible_shares(labels.corners, (0, 0, width, height))
+    if trims:
+        labels = labels.replace(corners=trimmed(labels.corners, height, width))
+    lengths = np.linalg.norm(np.diff(labels.corners[:, :3], axis=1), axis=2).max(1)
     is_centred = affine.within(labels.corners.mean(1), (width, height))
     is_usable = is_centred & (visible >= least_visible) & (lengths > _SHORTEST_LENGTH)
     return labels.replace(ignored=labels.ignored | ~is_usable)[is_centred | (visible > _FAINTEST_TRACE)]
@@ -64,7 +71,7 @@ def random_pose(zoom: float, settings: config.Train, random: Generator) -> Array
 
 def compose(pieces: list[Piece], canvas: Canvas, shift: float, settings: config.Train, random: Generator) -> Sample:
     """One piece about its focus, or four that meet at a point (Mosaic); then turned, scaled, flipped and shifted."""
-    height, width, padding, zoom = canvas
+    height, width, padding, zoom, trims = canvas
     # A mosaic's joint may lie anywhere in the sample.
     middle = (0.5 + random.uniform(-1, 1, 2) * (shift if len(pieces) == 1 else 0.5)) * (width, height)
     placement = affine.shift(*middle) @ random_pose(zoom, settings, random)
@@ -75,7 +82,7 @@ def compose(pieces: list[Piece], canvas: Canvas, shift: float, settings: config.
         matrix = placement @ affine.shift(*-(piece.focus if len(pieces) == 1 else joint))
         affine.paint(matrix, piece.pixels, pixels)
         labels.append(piece.labels.replace(corners=affine.move_points(matrix, piece.labels.corners)))
-    return Sample(pixels, cropped(Boxes.join(labels), height, width, settings.visible))
+    return Sample(pixels, cropped(Boxes.join(labels), height, width, settings.visible, trims))
 
 
 def mixed(first: Sample, second: Sample, settings: config.Train, random: Generator) -> Sample:

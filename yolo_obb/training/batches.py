@@ -16,7 +16,7 @@ from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.metadata import Metadata
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.structures import Boxes
-from yolo_obb.training.appearance import is_grey, restyled
+from yolo_obb.training.appearance import CHANGES, is_grey, restyled
 from yolo_obb.training.augment import Canvas, Piece, Sample, compose, mixed
 from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.mining import FalseAlarms
@@ -33,7 +33,7 @@ _SMALLEST_CROP, _LARGEST_CROP = 128, 1024
 class Place(NamedTuple):
     epoch: int
     step: int  # within the epoch
-    is_closing: bool = False  # no mosaic or mixup
+    is_closing: bool = False  # in the last `close_mosaic` epochs
 
 
 class Batch(NamedTuple):
@@ -49,12 +49,13 @@ class Batches(Dataset[Batch]):
 
     def __init__(self, images: TrainingImages, settings: config.Train, metadata: Metadata) -> None:
         self.images, self.settings, self.metadata = images, settings, metadata
+        self._closing_settings = _eased(settings)
         self._objects = np.flatnonzero(~images.boxes.ignored)
         self._owners = images.split.owners
         self.false_alarms = FalseAlarms(images, settings.seed)
         # Crowded images and common classes would otherwise supply nearly all the crops.
         owners, classes = self._owners[self._objects], images.boxes.classes[self._objects]
-        weights = np.bincount(owners)[owners] ** -0.5
+        weights = np.bincount(owners)[owners] ** -settings.crowd_damping
         self._draws = np.cumsum(weights * np.bincount(classes, weights)[classes] ** -0.5)
         self.crop = settings.crop if settings.imgsz == "native" else 0
         if settings.tile and not self.crop and self.crop is not None and images.split.sizes.max() > settings.tile:
@@ -77,7 +78,8 @@ class Batches(Dataset[Batch]):
         return math.ceil(self.samples / self.settings.batch)
 
     def __getitem__(self, place: Place) -> Batch:
-        seed, batch = self.settings.seed, self.settings.batch
+        settings = self._closing_settings if place.is_closing else self.settings
+        seed, batch = settings.seed, settings.batch
         random = np.random.default_rng([seed, place.epoch, place.step + 1, ranks.own()])
         if self.crop:
             order = [None] * batch
@@ -85,15 +87,17 @@ class Batches(Dataset[Batch]):
             shuffled = np.random.default_rng([seed, place.epoch, 0]).permutation(len(self.images))
             order = shuffled.take(range(place.step * batch, (place.step + 1) * batch), mode="wrap").tolist()
         pixels, labels, files, known = [], [], [], len(self.images.split.findings)
+        canvas = self._canvas(place)
         for index in order[ranks.own() :: ranks.count()]:
             index, piece = self._piece(index, random)
-            sample = self._sample(piece, place, random)
-            if not place.is_closing and random.random() < self.settings.mixup:
-                sample = mixed(sample, self._sample(self._piece(None, random)[1], place, random), self.settings, random)
-            pixels.append(restyled(sample.pixels, self.settings, random))
+            sample = self._sample(piece, canvas, settings, random)
+            if random.random() < settings.mixup:
+                other = self._sample(self._piece(None, random)[1], canvas, settings, random)
+                sample = mixed(sample, other, settings, random)
+            pixels.append(restyled(sample.pixels, settings, random))
             labels.append(sample.labels)
             files.append(self.images.split.images[index])
-        choices = grids(len(pixels), self.crop) if self.crop and self.settings.stitch else [(1, 1)]
+        choices = grids(len(pixels), self.crop) if self.crop and settings.stitch else [(1, 1)]
         return Batch(
             torch.from_numpy(np.stack(pixels)),
             to_targets(labels),
@@ -102,26 +106,26 @@ class Batches(Dataset[Batch]):
             self.images.split.findings[known:],
         )
 
-    def _sample(self, piece: Piece, place: Place, random: Generator) -> Sample:
+    def _sample(self, piece: Piece, canvas: Canvas, settings: config.Train, random: Generator) -> Sample:
         pieces = [piece]
-        if not place.is_closing and random.random() < self.settings.mosaic:
+        if random.random() < settings.mosaic:
             pieces += [self._piece(None, random)[1] for _ in range(3)]
-            pieces = [pieces[i].window(*self.size, self.settings.visible) for i in random.permutation(4)]
-        shift = _CROP_JITTER if self.crop else self.settings.translate
-        sample = compose(pieces, self._canvas(place), shift, self.settings, random)
-        if self.settings.copy_paste and random.random() < self.settings.copy_paste:
-            return self._with_pasted(sample, is_grey(piece.pixels), random)
+            pieces = [pieces[i].window(*self.size, settings.visible, canvas.trims) for i in random.permutation(4)]
+        shift = _CROP_JITTER if self.crop else settings.translate
+        sample = compose(pieces, canvas, shift, settings, random)
+        if settings.copy_paste and random.random() < settings.copy_paste:
+            return self._with_pasted(sample, is_grey(piece.pixels), settings, random)
         return sample
 
-    def _with_pasted(self, sample: Sample, wants_grey: bool, random: Generator) -> Sample:
+    def _with_pasted(self, sample: Sample, wants_grey: bool, settings: config.Train, random: Generator) -> Sample:
         # A thermal blob on a daylight road would teach that any smudge is an object.
         for _ in range(_PASTE_TRIES):
             chosen = self._draw_object(random)
             owner, label = self._owners[chosen], self.images.boxes[chosen : chosen + 1]
             if (image := self.images.image(owner)) is not None and is_grey(image) == wants_grey:
-                sample = with_object(sample, image, label, self.settings, random)
+                sample = with_object(sample, image, label, settings, random)
                 if random.random() < _DECOYS:
-                    add_decoy(sample, Sample(image, self.images.labels(owner)), label, self.settings, random)
+                    add_decoy(sample, Sample(image, self.images.labels(owner)), label, settings, random)
                 break
         return sample
 
@@ -136,7 +140,7 @@ class Batches(Dataset[Batch]):
             low, high = (max(round(share * side / stride), 2) for share in (smallest, largest))
             zoom = int(random.integers(low, high + 1)) * stride / side
         height, width = (math.ceil(round(length * zoom) / stride) * stride for length in self.size)
-        return Canvas(height, width, self.metadata.inference.padding, zoom)
+        return Canvas(height, width, self.metadata.inference.padding, zoom, self.metadata.inference.trim)
 
     def _piece(self, index: int | None, random: Generator) -> tuple[int, Piece]:
         if self.crop and random.random() >= self.settings.background:
@@ -152,6 +156,13 @@ class Batches(Dataset[Batch]):
         if (image := self.images.image(index)) is None:
             return index, Piece(np.zeros((1, 1, 3), np.uint8), Boxes.of(), np.zeros(2))
         return index, Piece(image, self.images.labels(index), focus)
+
+
+def _eased(settings: config.Train) -> config.Train:
+    """For the closing epochs, whose samples should look like the images that the model will meet."""
+    changes = ("scale", "rotate", "copy_paste", "hsv", *CHANGES)
+    milder = {name: getattr(settings, name) * settings.close_augment for name in changes}
+    return settings.model_copy(update=milder | {"mosaic": 0, "mixup": 0})
 
 
 def _crop_for(objects: Boxes) -> int:

@@ -9,6 +9,7 @@ from torch.nn.functional import linear
 
 from yolo_obb.nn.heads import direct_coder
 from yolo_obb.nn.heads.base import Head, Level, Targets
+from yolo_obb.nn.heads.direct_coder import CODE_LENGTH
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.heads.task_aligned import Grid, cells_inside, rank
 from yolo_obb.nn.losses import aligned_iou, divisor
@@ -16,35 +17,48 @@ from yolo_obb.nn.registry import register
 
 _FIRST_SCORE = 0.01
 _CELLS_ACROSS = 4
-_CORE, _SMALLEST_CORE = 0.7, 1.5  # the part of a label whose cells may learn it: a share of each side, and in cells
-_CELLS_A_LABEL = 16
+_CORE, _SMALLEST_CORE = 0.7, 1.5  # the part of a label whose cells may learn it: a share of each side, and in parts
 _FALL_OFF = 6
 
 
 @register
 class DirectOBB(Head):
+    """With `split`, each cell is that many parts a side, and each part has its own scores and box."""
+
     gains = {"box": 2.0, "l1": 0.5, "cls": 1.0}
     is_summed_over_batch = False
 
-    def __init__(self, in_channels: list[int], in_stride: list[int], nc: int, hidden: int = 128) -> None:
+    def __init__(
+        self, in_channels: list[int], in_stride: list[int], nc: int, hidden: int = 128, split: int = 1
+    ) -> None:
         super().__init__(in_stride, nc)
-        self.scores = nn.ModuleList(nn.Conv2d(channels, nc, 1) for channels in in_channels)
+        if split not in (1, 2, 4):
+            raise ValueError(f"split must be 1, 2 or 4, not {split!r}")
+        self.split, self.parts = split, split**2
+        self.scores = nn.ModuleList(nn.Conv2d(channels, self.parts * nc, 1) for channels in in_channels)
         self.boxes = nn.ModuleList(
-            nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, direct_coder.CODE_LENGTH))
+            nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, self.parts * CODE_LENGTH))
             for channels in in_channels
         )
         for tensor in self.scores.parameters():
             nn.init.normal_(tensor, math.log(_FIRST_SCORE) * (tensor.ndim == 1), 0.01)
 
     def forward(self, maps: list[Tensor]) -> list[Level]:
-        return [
-            Level(layer(planes).float().sigmoid().permute(0, 2, 3, 1)[..., None, :], planes.permute(0, 2, 3, 1))
-            for layer, planes in zip(self.scores, maps, strict=True)
-        ]
+        levels = []
+        for layer, planes in zip(self.scores, maps, strict=True):
+            scores = layer(planes).float().sigmoid().permute(0, 2, 3, 1)
+            levels.append(Level(scores.reshape(*scores.shape[:3], self.parts, self.nc), planes.permute(0, 2, 3, 1)))
+        return levels
 
     def decode(self, level: int, features: Tensor, cells: Tensor) -> Tensor:
-        boxes = direct_coder.decode(self.boxes[level](features), cells)
-        return to_corners(boxes[:, :4] * self.strides[level], boxes[:, 4])[:, None]
+        parts = cells.new_tensor([(part % self.split, part // self.split) for part in range(self.parts)])
+        points = self._in_cells(cells[:, None] * self.split + parts).reshape(-1, 2)
+        boxes = direct_coder.decode(self.boxes[level](features).reshape(-1, CODE_LENGTH), points)
+        return to_corners(boxes[:, :4] * self.strides[level], boxes[:, 4]).reshape(-1, self.parts, 4, 2)
+
+    def _in_cells(self, places: Tensor) -> Tensor:
+        """Columns and rows of parts, as those of the cells that would have the same middles."""
+        return (places + 0.5) / self.split - 0.5
 
     def loss(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         labels, ignored = targets.where(~targets.ignored), targets.where(targets.ignored)
@@ -63,34 +77,42 @@ class DirectOBB(Head):
         """The sum of each loss term over one level, and then that of the matched cells' weights."""
         (batch, _, rows, columns), stride = planes.shape, self.strides[level]
         truth = torch.cat([truth[:, :4] / stride, truth[:, 4:]], 1)
-        label, cell, points, centredness = _match(truth, labels.images, rows, columns)
+        label, places, centredness = _match(truth, labels.images, rows, columns, self.split)
+        (column, row), (across, down) = (places // self.split).unbind(1), (places % self.split).unbind(1)
+        cell, points = (labels.images[label] * rows + row) * columns + column, self._in_cells(places)
+        part = down * self.split + across
         features, layer = planes.permute(0, 2, 3, 1).flatten(0, 2).float(), self.scores[level]
         logits = linear(features, layer.weight.flatten(1), layer.bias)  # type: ignore[arg-type,operator]
-        codes = self.boxes[level](features.index_select(0, cell))
+        logits = logits.unflatten(1, (self.parts, self.nc))
+        codes = self.boxes[level](features.index_select(0, cell)).unflatten(1, (self.parts, CODE_LENGTH))
+        codes = codes.take_along_dim(part[:, None, None], 1)[:, 0]
         overlap = aligned_iou(direct_coder.decode(codes, points), truth[label])
         errors = (codes - direct_coder.encode(truth[label], points)).abs().sum(1)
 
         # The score to give is the box's own quality, so that NMS keeps the best.
-        wanted = torch.zeros_like(logits).index_put_((cell, labels.classes[label]), overlap.detach() * centredness)
-        judged = Grid([(rows, columns)], [stride]).uncovered(ignored, batch).float()
-        judged[cell] = labels.weights[label]
+        wanted = torch.zeros_like(logits)
+        wanted[cell, part, labels.classes[label]] = overlap.detach() * centredness
+        judged = Grid([(rows, columns)], [stride]).uncovered(ignored, batch).float()[:, None].repeat(1, self.parts)
+        judged[cell, part] = labels.weights[label]
         weights = centredness * labels.weights[label]
-        classes = cross_entropy(logits, wanted, judged[:, None], reduction="sum")
+        classes = cross_entropy(logits, wanted, judged[..., None], reduction="sum")
         return torch.stack([((1 - overlap) * weights).sum(), (errors * weights).sum(), classes, weights.sum()])
 
 
-def _match(truth: Tensor, images: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The cells nearest the middle of each label, which is given in cells.
+def _match(truth: Tensor, images: Tensor, rows: int, columns: int, split: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The parts of cells nearest the middle of each label, which is given in cells.
 
-    Returns each match's label, its cell's number in the batch, its column and row, and its centredness, up to 1.
+    Returns each match's label, its column and row among the parts, and its centredness, up to 1.
     """
+    truth, rows, columns = torch.cat([truth[:, :4] * split, truth[:, 4:]], 1), rows * split, columns * split
     cores = torch.cat([truth[:, :2], (truth[:, 2:4] * _CORE).clamp(min=_SMALLEST_CORE), truth[:, 4:]], 1)
     label, place = cells_inside(cores, Grid([(rows, columns)], [1]))
-    points, cell = torch.stack([place % columns, place // columns], 1).float(), images[label] * rows * columns + place
+    points, part = torch.stack([place % columns, place // columns], 1), images[label] * rows * columns + place
     (x, y), boxes = (points + 0.5 - truth[label, :2]).unbind(1), truth[label]
     cos, sin = boxes[:, 4].cos(), boxes[:, 4].sin()
     nearness = -(torch.stack([x * cos + y * sin, y * cos - x * sin], 1) / boxes[:, 2:4].clamp(min=2)).square().sum(1)
-    chosen = ((rank(cell, nearness) == 0) & (rank(label, nearness) < _CELLS_A_LABEL)).nonzero()[:, 0]
+    most = 8 * (1 + split**2)  # 16 whole cells, or 40 quarters
+    chosen = ((rank(part, nearness) == 0) & (rank(label, nearness) < most)).nonzero()[:, 0]
     label, centredness = label[chosen], torch.exp(_FALL_OFF * nearness[chosen])
     best = truth.new_zeros(len(truth)).scatter_reduce_(0, label, centredness, "amax")
-    return label, cell[chosen], points[chosen], centredness / best[label]
+    return label, points[chosen], centredness / best[label]
