@@ -59,8 +59,8 @@ def test_the_smooth_iou_follows_the_exact_one():
     assert np.corrcoef(smooth, exact)[0, 1] > 0.9
 
 
-@pytest.mark.parametrize(("split", "expected"), [(1, 1), (2, 2)])
-def test_a_split_cell_learns_two_objects_that_share_it(split, expected):
+@pytest.mark.parametrize("split", [1, 2, 4])
+def test_each_part_of_a_cell_decodes_the_box_that_it_learnt(split):
     torch.manual_seed(0)
     head, labels = DirectOBB([16], [8], 1, split=split), boxes((18, 12, 7, 3.5, 90), (22, 12, 7, 3.5, 90))
     planes = torch.randn(1, 16, 3, 5, requires_grad=True)
@@ -72,7 +72,8 @@ def test_a_split_cell_learns_two_objects_that_share_it(split, expected):
         optimiser.step()
     with torch.no_grad():
         _, corners, _ = Decode(head)(torch.tensor(0.5), *head([planes])[0])
-    assert (iou_matrix(labels.corners, corners.numpy()).max(1) > 0.8).sum() == expected
+    overlaps = iou_matrix(labels.corners, corners.numpy())
+    assert overlaps.max(1).min() > 0.9 and overlaps.max(0).min() > 0.9
 
 
 def test_voting_averages_close_boxes_and_keeps_rectangles():
