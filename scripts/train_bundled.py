@@ -1,7 +1,6 @@
 """The recipe of the bundled weights. docs/model-card.md describes the two datasets.
 
-python scripts/train_bundled.py THERMAL_YAML VISIBLE_YAML FOLDER [--start WEIGHTS] [--epochs 35 4]
-    [--leave-out bev,ucas] [key=value ...]
+python scripts/train_bundled.py THERMAL_YAML VISIBLE_YAML FOLDER [--leave-out bev,ucas] [key=value ...]
 
 It writes one dataset of vehicles to FOLDER from the two `train` splits, and trains FastDet on it: at length with
 strong augmentation, then briefly with mild augmentation and more thermal images. With --leave-out, the named daylight
@@ -32,20 +31,9 @@ COPIES = {"thermal": 1.3, "bev": 5, "cats": 1.5, "dota": 16, "nwpu": 6, "songdo"
 SCALES = 0.35, 1.7  # of every copy but the first
 SHORTEST_SIDE = 256
 RENDERED = 40
-# `zoom=auto` enlarges small vehicles, so the layer at stride 4 makes way for a faster one.
-MODEL = {"base": "fastdet.yaml", "drop": ["c2"], "replace": {"c4": [-1, 2, "Plain", [96]]}}
-SHARED_KEYS = {
-    "val": False,
-    "crop": 192,
-    "batch": 32,
-    "nbs": 32,
-    "degrees": 180,
-    "crowd_damping": 0.5,
-    "close_mosaic": 0,
-}
+SHARED_KEYS = {"val": False, "crop": 192, "batch": 32, "nbs": 32, "weight_decay": 0.06, "degrees": 180}
 VARIED = {
-    "copy_paste": 0.7,
-    "mixup": 0.15,
+    "epochs": 35,
     "lr0": 0.007,
     "lrf": 0.08,
     "warmup_steps": 200,
@@ -66,7 +54,7 @@ VARIED = {
     "jpeg": 0.15,
 }
 MILD = {
-    "mixup": 0,
+    "epochs": 4,
     "lr0": 0.002,
     "background": 0.5,
     "mining": 0.7,
@@ -176,19 +164,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("thermal", "visible", "folder"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--start", type=Path, help="weights to go on from")
-    parser.add_argument("--epochs", type=int, nargs=2, default=[35, 4], help="of each stage")
     parser.add_argument("--leave-out", type=lambda text: text.split(","), default=[])
     parser.add_argument("keys", nargs="*", help="training keys, over the recipe's")
     arguments = parser.parse_intermixed_args()
     arguments.folder.mkdir(parents=True)
     varied, mild = write_mix(arguments.thermal, arguments.visible, arguments.folder / "data", arguments.leave_out)
     keys = SHARED_KEYS | {"project": arguments.folder} | dict(pair.split("=", 1) for pair in arguments.keys)
-    files.write_yaml(arguments.folder / "model.yaml", MODEL)
-    model, (long, brief) = YOLO(keys.pop("model", arguments.folder / "model.yaml")), arguments.epochs
-    start = {"pretrained": arguments.start, "lr0": 0.004} if arguments.start else {}
-    first = Path(model.train(data=varied, name="varied", epochs=long, **VARIED | start | keys)["model"])
-    last = Path(model.train(data=mild, name="mild", epochs=brief, **MILD | keys)["model"])
+    # The bundled file gives only its layers and its recipe. Another model may fetch its backbone's weights.
+    model, start = (YOLO(keys.pop("model")), {}) if "model" in keys else (YOLO(), {"pretrained": False})
+    first = Path(model.train(data=varied, name="varied", **VARIED | start | keys)["model"])
+    last = Path(model.train(data=mild, name="mild", **MILD | keys)["model"])
     changes = {"zoom": "auto", "object_length": read_metadata(first).object_length}
     save_weights(arguments.folder / BUNDLED_WEIGHTS, load_network(last), read_metadata(last).model_copy(update=changes))
 
