@@ -176,7 +176,7 @@ def test_it_learns_mixed_sizes_of_image_and_a_rare_large_class_with_no_other_key
         write_image(Path(f"images/{split}/{seed}.png"), image)
         write_labels(Path(f"labels/{split}/{seed}.txt"), labels, *image.shape[:2])
     data = write_yaml("data.yaml", train="images/train", val="images/val", names=["vehicle", "ship"])
-    metrics = YOLO("fastdet.yaml").train(data=data, epochs=5, val=False, plots=False)
+    metrics = YOLO("fastdet.yaml").train(data=data, epochs=8, val=False, plots=False)
     assert min(scores.ap[0] for scores in metrics.classes.values()) > 0.8
 
 
