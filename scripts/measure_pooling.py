@@ -8,6 +8,7 @@ Scores the weights as they are, then with each gate averaging only a crop-sized 
 import argparse
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -59,7 +60,7 @@ def main() -> None:
     )
     for title in ("whole frame", "crop-sized windows"):
         pipeline = Pipeline(PyTorchBackend(model.network, torch.device("cpu")), model.metadata, settings, True)
-        print(f"{title}: {score(split, detect(pipeline, split), settings)}")
+        print(f"{title}: {score(split, detect(pipeline, split, np.arange(len(split.names))), settings)}")
         pool_over_windows(model.network, arguments.crop)
 
 

@@ -1,15 +1,15 @@
-"""The recipe of the bundled weights. docs/model-card.md describes the two datasets.
+"""The recipe of the bundled weights. docs/model-card.md describes the datasets.
 
-python scripts/train_bundled.py THERMAL_YAML VISIBLE_YAML FOLDER [--leave-out bev,ucas] [key=value ...]
+python scripts/train_bundled.py FOLDER --streets YAML --thermal YAML --visible YAML --dota YAML --vedai YAML \\
+    --roads YAML --lake YAML [key=value ...]
 
-It writes one dataset of vehicles to FOLDER from the two `train` splits, and trains FastDet on it: at length with
-strong augmentation, then briefly with mild augmentation and more thermal images. With --leave-out, the named daylight
-sources are kept from training, and are what each stage is scored on. Keys go to both stages.
+It trains on the `train` splits in two stages: at length with strong augmentation, then with less. Run it again to
+resume. Keys go to both stages. The weights are written to FOLDER.
 """
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -21,65 +21,83 @@ from yolo_obb.checkpoint import load_network, read_metadata, save_weights
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
+from yolo_obb.datasets.preparation.writing import write_list
 from yolo_obb.datasets.synthetic import Scene
 from yolo_obb.geometry import affine
 from yolo_obb.media.images import write_image
 from yolo_obb.structures import Array, Boxes
 
-# Copies of each image, by source. Daylight then gives six crops in ten, and its largest source does not crowd the rest.
-COPIES = {"thermal": 1.3, "bev": 5, "cats": 1.5, "dota": 16, "nwpu": 6, "songdo": 30, "ucas": 12, "vedai": 5}
-SCALES = 0.35, 1.7  # of every copy but the first
-SHORTEST_SIDE = 256
-RENDERED = 40
-SHARED_KEYS = {"val": False, "crop": 192, "batch": 32, "nbs": 32, "weight_decay": 0.06, "degrees": 180}
-VARIED = {
-    "epochs": 35,
-    "lr0": 0.007,
-    "lrf": 0.08,
-    "warmup_steps": 200,
-    "background": 0.4,
-    "scale": 0.35,
-    "rotate": 0.6,
-    "flipud": 0.25,
-    "hsv": 0.5,
-    "hsv_h": 0.08,
-    "hsv_s": 0.8,
-    "hsv_v": 0.3,
-    "shadow": 0.15,
-    "grey": 0.1,
-    "invert": 0.15,
-    "contrast": 0.7,
-    "blur": 0.25,
-    "noise": 0.2,
-    "jpeg": 0.15,
+NAMES = ["car", "van", "bus", "truck", "motorcycle"]
+DATASETS = ("streets", "thermal", "visible", "dota", "vedai", "roads", "lake")
+FROM_ABOVE = {"degrees": 180, "rotate": 0.7, "flipud": 0.5}
+TILTED = {"degrees": 30, "rotate": 0.6}
+# How each set of images joins the run. `share` is its percentage of the crops.
+PARTS: dict[str, dict[str, Any]] = {
+    "streets-day": {"share": 44, "settings": TILTED},
+    "streets-dark": {"share": 8, "settings": TILTED},
+    "streets-small": {"share": 8, "zoom": 2, "settings": FROM_ABOVE},
+    # Its bicycles are background. No two-wheeler in it is labelled as a motorcycle, so none is taught.
+    "thermal": {
+        "share": 18,
+        "aliases": {"vehicle": NAMES},
+        "ignore": ["bicycle"],
+        "settings": {"degrees": 180, "rotate": 0.35, "flipud": 0.1, "hsv": 0},
+    },
+    "visible": {"share": 11, "settings": FROM_ABOVE},
+    "dota": {"share": 5, "zoom": 1.25, "settings": FROM_ABOVE},
+    "vedai": {
+        "share": 2,
+        "aliases": {
+            "pickup": ["car", "truck"],
+            "camping-car": ["van", "bus", "truck"],
+            "tractor": "ignored-region",
+            "other": "ignored-region",
+        },
+        "settings": FROM_ABOVE,
+    },
+    "roads": {"share": 1.5, "settings": TILTED},
+    # As a coarse label for every class, its cars make its boats background for every class too.
+    "lake": {
+        "share": 2.5,
+        "aliases": {"car": NAMES},
+        "ignore": ["boat", "jetski", "dock", "lift"],
+        "settings": FROM_ABOVE,
+    },
 }
-MILD = {
-    "epochs": 4,
-    "lr0": 0.002,
-    "background": 0.5,
-    "mining": 0.7,
-    "copy_paste": 0.3,
-    "scale": 0.3,
-    "rotate": 0.3,
-    "flipud": 0.1,
-    "hsv": 0.3,
-    "hsv_h": 0.05,
-    "shadow": 0.05,
-    "invert": 0.04,
-    "contrast": 0.5,
-    "blur": 0.1,
-    "noise": 0.1,
-    "jpeg": 0.05,
+DARK_LEVEL = 75  # an image's mean, of 255
+SMALL_WIDTH = 640  # pixels
+# Copies of each image of `visible`, by source, so that its largest source does not crowd out the rest.
+COPIES = {"bev": 5, "cats": 1, "dota": 10, "nwpu": 4, "songdo": 24, "ucas": 10, "vedai": 2}
+SCALES = 0.45, 1.6  # of every copy but the first
+SHORTEST_SIDE = 256  # pixels
+RENDERED = 30
+SHARED_KEYS = {"val": False, "crop": 224, "batch": 32, "nbs": 32, "weight_decay": 0.05, "zoom": 1, "mixup": 0}
+STAGES: dict[str, dict[str, Any]] = {
+    "varied": {
+        "time": 1.15,
+        "lr0": 0.006,
+        "lrf": 0.4,
+        "warmup_steps": 200,
+        "close_mosaic": 0,
+        "background": 0.25,
+        "mining": 0.5,
+        "copy_paste": 0.3,
+        "scale": 0.4,
+        "rotate": 0.5,
+        "hsv": 0.5,
+        "hsv_h": 0.1,
+        "hsv_s": 0.7,
+        "hsv_v": 0.3,
+        "night": 0.12,
+        "shadow": 0.1,
+        "grey": 0.05,
+        "invert": 0.1,
+        "contrast": 0.5,
+        "blur": 0.2,
+        "noise": 0.1,
+        "jpeg": 0.1,
+    },
 }
-
-
-def vehicles(data: Path, name: str, source: str = "") -> Iterator[tuple[str, Array, Boxes]]:
-    """Each image's source, pixels and vehicles. Bicycles, which only the thermal data labels, become background."""
-    split = load_split(read_dataset(data), name)
-    for index, path in enumerate(split.images):
-        labels = split.labels(index)
-        own = labels[labels.classes == split.names.index("vehicle")]
-        yield source or next(prefix for prefix in COPIES if Path(path).name.startswith(prefix)), split.image(index), own
 
 
 def with_markings(image: Array, labels: Boxes, random: Generator) -> Array:
@@ -125,57 +143,77 @@ def outlines(labels: Boxes, shape: tuple[int, ...]) -> Array:
     return mask
 
 
-def write_mix(thermal: Path, visible: Path, folder: Path, left_out: list[str]) -> tuple[Path, Path]:
-    random, written = np.random.default_rng(0), 0
-
-    def write(split: str, image: Array, labels: Boxes, scale: float = 1) -> None:
-        nonlocal written
-        scaled = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        write_image(folder / "images" / split / f"{written}.jpg", scaled)
-        write_labels(folder / "labels" / split / f"{written}.txt", labels, *image.shape[:2])
-        written += 1
-
-    for source, image, labels in (*vehicles(thermal, "train", "thermal"), *vehicles(visible, "train")):
-        write("val" if source in left_out else "train", image, labels)
+def write_copies(visible: Path, folder: Path) -> Path:
+    """`visible` at several scales, with road markings and new paint, and some rendered scenes."""
+    random, split, samples = np.random.default_rng(0), load_split(read_dataset(visible), "train"), []
+    for index, path in enumerate(split.images):
+        image, labels = split.image(index), split.labels(index)
+        samples.append((image, labels, 1.0))
         smallest = max(SCALES[0], SHORTEST_SIDE / min(image.shape[:2]))
-        for _ in range(0 if source in left_out else int(COPIES[source] - 1 + random.random())):
-            copy = image if source == "thermal" or random.random() < 0.4 else with_markings(image, labels, random)
-            copy = copy if source == "thermal" or random.random() < 0.6 else repainted(copy, labels, random)
-            write(
-                "train",
-                copy,
-                labels,
-                np.exp(random.uniform(np.log(smallest), np.log(1 if source == "thermal" else SCALES[1]))),
-            )
+        for _ in range(next(count for source, count in COPIES.items() if Path(path).name.startswith(source)) - 1):
+            copy = image if random.random() < 0.4 else with_markings(image, labels, random)
+            copy = copy if random.random() < 0.6 else repainted(copy, labels, random)
+            samples.append((copy, labels, np.exp(random.uniform(np.log(smallest), np.log(SCALES[1])))))
     for seed in range(RENDERED):
         image, labels = Scene(seed).frame()
-        write("train", image, Boxes.of(labels.corners[~labels.ignored]), random.uniform(1, 1.8))
-    for source, image, labels in vehicles(visible, "val"):
-        if source in left_out or not left_out:
-            write("val", image, labels)
-    files.write_yaml(folder / "data.yaml", {"train": "images/train", "val": "images/val", "names": ["vehicle"]})
-    for _, image, labels in [*vehicles(thermal, "train", "thermal")] * 2:
-        write("thermal", image, labels)
-    files.write_yaml(folder / "mild.yaml", {"base": "data.yaml", "train": ["images/train", "images/thermal"]})
-    return folder / "data.yaml", folder / "mild.yaml"
+        samples.append((image, Boxes.of(labels.corners[~labels.ignored]), random.uniform(1, 1.8)))
+    for number, (image, labels, scale) in enumerate(samples):
+        scaled = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        write_image(folder / "images" / f"{number}.jpg", scaled)
+        write_labels(folder / "labels" / f"{number}.txt", labels, *image.shape[:2])
+    files.write_yaml(folder / "data.yaml", {"train": "images", "names": ["vehicle"]})
+    return folder / "data.yaml"
+
+
+def write_street_lists(streets: Path, folder: Path) -> dict[str, Path]:
+    """A dataset each for its daylight, dark and shrunken images, which get different shares and scales."""
+    split = load_split(read_dataset(streets), "train")
+    kinds = [
+        "small" if width <= SMALL_WIDTH else "dark" if split.image(index).mean() < DARK_LEVEL else "day"
+        for index, width in enumerate(split.sizes[:, 1])
+    ]
+    for kind in set(kinds):
+        listed = folder / f"streets-{kind}.txt"
+        write_list(listed, (image for image, own in zip(split.images, kinds, strict=True) if own == kind))
+        keys = {"base": str(streets), "train": str(listed)} | ({} if kind == "day" else {"val": ""})
+        files.write_yaml(listed.with_suffix(".yaml"), keys)
+    return {f"streets-{kind}": folder / f"streets-{kind}.yaml" for kind in set(kinds)}
+
+
+def write_dataset(sources: dict[str, Path], folder: Path) -> None:
+    sources = sources | write_street_lists(sources["streets"], folder)
+    sources["visible"] = write_copies(sources["visible"], folder / "visible")
+    entries = []
+    for name, part in PARTS.items():
+        weight = part["share"] / len(read_dataset(sources[name]).images("train"))
+        entries.append(
+            {key: part[key] for key in part if key != "share"} | {"data": str(sources[name]), "weight": weight}
+        )
+    files.write_yaml(folder / "data.yaml", {"names": NAMES, "datasets": entries})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("thermal", "visible", "folder"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--leave-out", type=lambda text: text.split(","), default=[])
+    parser.add_argument("folder", type=Path)
+    for name in DATASETS:
+        parser.add_argument(f"--{name}", type=Path, required=True, metavar="YAML")
     parser.add_argument("keys", nargs="*", help="training keys, over the recipe's")
     arguments = parser.parse_intermixed_args()
-    arguments.folder.mkdir(parents=True)
-    varied, mild = write_mix(arguments.thermal, arguments.visible, arguments.folder / "data", arguments.leave_out)
-    keys = SHARED_KEYS | {"project": arguments.folder} | dict(pair.split("=", 1) for pair in arguments.keys)
-    # The bundled file gives only its layers and its recipe. Another model may fetch its backbone's weights.
-    model, start = (YOLO(keys.pop("model")), {}) if "model" in keys else (YOLO(), {"pretrained": False})
-    first = Path(model.train(data=varied, name="varied", **VARIED | start | keys)["model"])
-    last = Path(model.train(data=mild, name="mild", **MILD | keys)["model"])
-    changes = {"zoom": "auto", "object_length": read_metadata(first).object_length}
-    save_weights(arguments.folder / BUNDLED_WEIGHTS, load_network(last), read_metadata(last).model_copy(update=changes))
+    folder = arguments.folder.absolute()
+    data = folder / "data" / "data.yaml"
+    if not data.exists():
+        data.parent.mkdir(parents=True, exist_ok=True)
+        write_dataset({name: getattr(arguments, name).absolute() for name in DATASETS}, data.parent)
+    keys, weights = dict(pair.split("=", 1) for pair in arguments.keys), Path("fastdet-m.yaml")
+    for name, stage in STAGES.items():
+        if not (folder / name).exists():
+            YOLO(weights).train(data=data, project=folder, name=name, **SHARED_KEYS | stage | keys)
+        elif not (folder / name / "metrics.json").exists():
+            YOLO().train(project=folder, name=name, resume=True)
+        weights = folder / name / "weights" / "last.safetensors"
+    save_weights(
+        folder / BUNDLED_WEIGHTS, load_network(weights), read_metadata(weights).model_copy(update={"zoom": "auto"})
+    )
 
 
 if __name__ == "__main__":

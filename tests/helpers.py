@@ -10,6 +10,7 @@ import shapely
 import torch
 import yaml
 
+from yolo_obb.datasets.classes import Classes
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.evaluation.metrics import Scorer
@@ -17,6 +18,7 @@ from yolo_obb.geometry.overlap import overlaps
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.media.images import write_image
 from yolo_obb.structures import Boxes
+from yolo_obb.training.batches import to_targets
 
 
 def boxes(*rectangles, **columns):
@@ -48,10 +50,14 @@ def random_boxes(count, side, seed=0, classes=1):
 
 def scored(images, names=("car",), **protocol):
     """The metrics of (labels, detections) pairs."""
-    scorer = Scorer(list(names), **protocol)
+    scorer = Scorer(Classes(list(names)), **protocol)
     for labels, found in images:
         scorer.add(labels, found)
     return scorer.metrics()
+
+
+def targets_of(labels, nc=1):
+    return to_targets(labels, Classes(list(map(str, range(nc)))))
 
 
 def write_file(path, content):

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import boxes, iou_matrix, random_boxes
+from helpers import boxes, iou_matrix, random_boxes, targets_of
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from yolo_obb.nn.deploy import Decode
@@ -13,7 +13,6 @@ from yolo_obb.nn.heads.csl import CSLHead, match
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.losses import complete_iou
 from yolo_obb.structures import Boxes
-from yolo_obb.training.batches import to_targets
 
 ANCHORS = [[20, 10, 40, 16, 300, 200]]
 
@@ -85,13 +84,13 @@ def test_the_loss_on_matched_cells_is_the_dense_loss(head):
             terms["angle"].append(cross_entropy(values[7:], bell))
     expected = {name: torch.stack(values).mean().item() for name, values in terms.items()}
     expected["obj"] = cross_entropy(logits[..., 4], wanted).item() * 4 * (32 * 48 / 640**2)
-    found = head.loss([planes], to_targets([Boxes.of(), boxes(label, classes=1)]))
+    found = head.loss([planes], targets_of([Boxes.of(), boxes(label, classes=1)], 2))
     assert {name: value.item() for name, value in found.items()} == pytest.approx(expected, rel=1e-4)
 
 
 def test_an_ignored_label_is_neither_object_nor_background(head):
     planes = torch.randn(1, 8, 4, 6, requires_grad=True)
-    sum(head.loss([planes], to_targets([boxes((16, 12, 14, 6, 0), ignored=True)])).values()).backward()
+    sum(head.loss([planes], targets_of([boxes((16, 12, 14, 6, 0), ignored=True)], 2)).values()).backward()
     assert (planes.grad[0].abs().sum(0) == 0).nonzero().tolist() == [[1, 1], [1, 2]]
 
 

@@ -3,7 +3,7 @@ import math
 
 import pytest
 import torch
-from helpers import boxes, iou_matrix, scrambled
+from helpers import boxes, iou_matrix, scrambled, targets_of
 from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
@@ -12,7 +12,6 @@ from yolo_obb.nn.heads import dsc_coder as coder
 from yolo_obb.nn.heads.dsc import DSCHead, assign
 from yolo_obb.nn.losses import complete_iou, upright_iou
 from yolo_obb.structures import Boxes
-from yolo_obb.training.batches import to_targets
 
 degrees = st.floats(-180, 180) | st.sampled_from([0, 45, 90, -90, 180])
 rectangles = st.tuples(st.floats(0, 2000), st.floats(0, 2000), st.floats(8, 400), st.floats(8, 400), degrees)
@@ -96,7 +95,7 @@ def test_the_loss_is_that_of_a_loop_over_slots():
         }
         expected = {name: expected[name] + labels.scores[owner] * term for name, term in terms.items()}
     assert kinds >= {"near", "negative", 1}
-    found = head.loss([planes], to_targets([Boxes.of(), labels]))
+    found = head.loss([planes], targets_of([Boxes.of(), labels], 2))
     assert {name: 2 * value.item() for name, value in found.items()} == pytest.approx(
         {name: float(value) for name, value in expected.items()}, rel=1e-4
     )

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import boxes, iou_matrix, random_boxes, write_yaml
+from helpers import boxes, iou_matrix, random_boxes, targets_of, write_yaml
 
 from yolo_obb import YOLO, config
 from yolo_obb.checkpoint import read_metadata
@@ -26,7 +26,6 @@ from yolo_obb.nn.losses import aligned_iou
 from yolo_obb.structures import Boxes
 from yolo_obb.training.appearance import restyled
 from yolo_obb.training.augment import Sample
-from yolo_obb.training.batches import to_targets
 from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.mining import FalseAlarms
 from yolo_obb.training.muon import Muon
@@ -68,7 +67,7 @@ def test_each_part_of_a_cell_decodes_the_box_that_it_learnt(split):
     for step in range(200):
         optimiser.param_groups[0]["lr"] = 0.03 * (1 - step / 200)
         optimiser.zero_grad()
-        sum(head.loss([planes], to_targets([labels])).values()).backward()
+        sum(head.loss([planes], targets_of([labels])).values()).backward()
         optimiser.step()
     with torch.no_grad():
         _, corners, _ = Decode(head)(torch.tensor(0.5), *head([planes])[0])
@@ -112,7 +111,7 @@ def test_an_overflow_in_float16_skips_both_optimisers():
     learner = Learner(open_model(Path("fastdet.yaml")).network, settings, torch.device("cpu"))
     learner._scaler = torch.amp.GradScaler("cpu")
     before = [tensor.clone() for tensor in learner.network.parameters()]
-    learner.learn(torch.from_numpy(noise(2, 64, 64)), to_targets([boxes((30, 30, 40, 16, 0))] * 2), (1, 1))
+    learner.learn(torch.from_numpy(noise(2, 64, 64)), targets_of([boxes((30, 30, 40, 16, 0))] * 2), (1, 1))
     next(learner.network.parameters()).grad[0] = torch.nan
     learner.update(Schedule(settings, 1))
     torch.testing.assert_close(list(learner.network.parameters()), before, atol=0, rtol=0)

@@ -35,6 +35,15 @@ def with_upright_labels(scenes, folder):
 
 
 @pytest.mark.usefixtures("no_compiling")
+@pytest.mark.parametrize("head", ["DirectSoftmaxOBB, [nc]", "CSLHead, [nc]", "DSCHead, [nc]", "OBB26, [nc, 1]"])
+def test_it_learns_angles_from_upright_labels(head, scenes, tmp_path):
+    model = YOLO(write_file("model.yaml", BODY.format(head=head, bins=1)))
+    model.train(data=with_upright_labels(scenes, tmp_path), epochs=8, val=False, plots=False)
+    # Against the true labels, a perfect upright box scores under 0.3.
+    assert model.val(data=scenes, single_cls=True).map50 > 0.7
+
+
+@pytest.mark.usefixtures("no_compiling")
 @pytest.mark.parametrize(
     ("head", "bins"),
     [

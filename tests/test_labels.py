@@ -50,7 +50,7 @@ def test_a_label_over_the_edge_costs_nothing(tmp_path):
         (ROW.replace(" ", "\u00a0"), 0),
         (" ".join(f"{float(field):e}" for field in ROW.split()), 0),
         (f"{ROW} 0.9", 0),
-        ("1 0.375 0.3125 0.25 0.125", 1),
+        ("1 0.375 0.3125 0.25 0.125", 0),
         ("1 160 128 320 128 320 192 160 192", 1),
     ],
 )
@@ -179,7 +179,13 @@ def test_check_counts_draws_and_finds_shared_images(command):
     write_file("more/images/renamed.jpg", Path("images/a.jpg").read_bytes())
     write_file("more/labels/renamed.txt", ROW)
     outcome = command("check", data=write_yaml("d.yaml", train="images", val="more/images", names=["$a^", "<b>"]))
-    assert outcome.summary["splits"]["val"] == {"images": 2, "objects": {"$a^": 0, "<b>": 1}, "difficult": 0}
+    assert outcome.summary["splits"]["val"] == {
+        "images": 2,
+        "objects": {"$a^": 0, "<b>": 1},
+        "difficult": 0,
+        "upright": 0,
+        "ignored_regions": 0,
+    }
     assert [Path(shared["val"]).name for shared in outcome.summary["shared"]] == ["renamed.jpg"]
     assert "in both train and val" in outcome.err
     assert len(outcome.summary["repairs"]) == 1

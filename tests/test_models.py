@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import boxes, calibrate, random_boxes, write_file
+from helpers import boxes, calibrate, random_boxes, targets_of, write_file
 
 from yolo_obb import YOLO, catalog
 from yolo_obb.architecture import read_architecture
@@ -17,7 +17,6 @@ from yolo_obb.loader import describe
 from yolo_obb.nn.deploy import folded
 from yolo_obb.nn.graph import Network
 from yolo_obb.structures import Boxes
-from yolo_obb.training.batches import to_targets
 from yolo_obb.training.precision import mixed_precision
 
 BUNDLED = sorted(path.name for path in catalog.bundled("models").glob("*.yaml"))
@@ -82,7 +81,7 @@ def test_every_parameter_gets_a_gradient(name):
     calibrate(network, noise(2, 64, 64))  # also lifts the zeros that timm starts a residual branch with
     labels = boxes(*[(90, 50, length, length / 2, 30) for length in (20, 45, 90, 150)], classes=1)
     labels = Boxes.join([labels, boxes((100, 60, 600, 500, 10))])
-    sum(network.head.loss(network.maps(noise(2, 96, 256)), to_targets([labels, labels])).values()).backward()
+    sum(network.head.loss(network.maps(noise(2, 96, 256)), targets_of([labels, labels], 3)).values()).backward()
     assert [name for name, tensor in network.named_parameters() if tensor.grad is None or not tensor.grad.any()] == []
 
 
@@ -96,7 +95,7 @@ def test_odd_labels_keep_the_loss_finite(half, name):
         network.zero_grad()
         with mixed_precision(torch.device("cpu"), half):
             maps = network.maps(noise(2, 64, 64))
-        loss = sum(network.head.loss(maps, to_targets([labels, Boxes.of()])).values())
+        loss = sum(network.head.loss(maps, targets_of([labels, Boxes.of()], 3)).values())
         (loss / 64).backward()  # as the loss scaler would, for float16's range
         assert loss.isfinite()
         assert all(tensor.grad.isfinite().all() for tensor in network.parameters())
@@ -123,7 +122,7 @@ def test_folding_and_onnx_keep_the_results(name):
 def test_a_crowded_image_needs_under_twice_the_memory(name):
     def peak_bytes(count):
         network, images = build(name), noise(4, 384, 384)
-        targets = to_targets([random_boxes(count, 384), *(random_boxes(20, 384, seed) for seed in (1, 2, 3))])
+        targets = targets_of([random_boxes(count, 384), *(random_boxes(20, 384, seed) for seed in (1, 2, 3))], 3)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
             sum(network.head.loss(network.maps(images), targets).values()).backward()
         events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]

@@ -21,7 +21,6 @@ from helpers import calibrate, random_boxes
 from yolo_obb import config, ranks
 from yolo_obb.architecture import read_architecture
 from yolo_obb.nn.graph import Network
-from yolo_obb.training.batches import to_targets
 from yolo_obb.training.optimiser import Learner
 
 def gradients():
@@ -36,7 +35,7 @@ def gradients():
         learner = Learner(network, config.Train(amp=False), torch.device("cpu"))
         for module in network.modules():
             module.training = "Drop" not in type(module).__name__
-        learner.learn(images[own], to_targets(labels[own]), (1, 1))
+        learner.learn(images[own], targets_of(labels[own], 2), (1, 1))
         found[name] = torch.cat([tensor.grad.flatten() for tensor in network.parameters()])
         found[f"{name} statistics"] = torch.cat([tensor.flatten().float() for tensor in network.buffers()])
     return found

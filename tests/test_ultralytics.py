@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import calibrate, random_boxes, write_file
+from helpers import calibrate, random_boxes, targets_of, write_file
 
 import yolo_obb.upstream  # noqa: F401 (imports Ultralytics offline)
 from yolo_obb import YOLO, config
@@ -15,7 +15,6 @@ from yolo_obb.checkpoint import read_tensors
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.loader import open_model
 from yolo_obb.structures import Boxes
-from yolo_obb.training.batches import to_targets
 
 FAMILIES = ["yolov8n-obb", "yolo11n-obb", "yolo26n-obb"]
 IMAGES = np.random.default_rng(0).integers(256, size=(2, 96, 160, 3), dtype=np.uint8)
@@ -52,7 +51,7 @@ def test_our_loss_is_theirs(name):
     path, theirs = their_checkpoint(name)
     network, labels = open_model(path).network, [random_boxes(12, 96, seed, classes=80) for seed in (0, 1)]
     labels = [boxes.replace(scores=np.ones(12)) for boxes in labels]
-    targets, rectangles = to_targets(labels), to_rectangles(Boxes.join(labels).corners)
+    targets, rectangles = targets_of(labels, network.head.nc), to_rectangles(Boxes.join(labels).corners)
     rectangles[:, 4] = np.radians((rectangles[:, 4] + 45) % 180 - 45)
     batch = {
         "batch_idx": targets.images,

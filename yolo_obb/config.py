@@ -21,6 +21,11 @@ def _items(value: Any) -> Any:
     return [value] if isinstance(value, int | os.PathLike) else value
 
 
+def _joined(value: Any) -> Any:
+    is_list = isinstance(value, list | tuple) or (str(value).startswith("[") and str(value).endswith("]"))
+    return ",".join(map(str, _items(value))) if is_list else value
+
+
 def _image_size(value: Any) -> Any:
     if value == "native":
         return value
@@ -72,6 +77,7 @@ def _spelled_as(*choices: str) -> BeforeValidator:
 
 ImageSize = Annotated[int | tuple[int, int] | Literal["native"], BeforeValidator(_image_size)]
 File = Annotated[Path, AfterValidator(Path.expanduser)]
+Data = Annotated[File, BeforeValidator(_joined)]  # several datasets travel as one value, with commas between
 Share = Annotated[float, Field(ge=0, le=1)]
 Gain = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
@@ -204,11 +210,12 @@ class Track(Annotate):
 class Val(Output, Inference):
     """Score a model, or saved predictions, with exact polygon IoU."""
 
-    data: File | None = key(None, "a dataset YAML; by default the one that the model's run was trained on")
+    data: Data | None = key(None, "a dataset YAML; by default the one that the model's run was trained on")
     split: Literal["train", "val", "test"] = key("val", "the split to score")
     predictions: File | None = key(None, "score this folder of YOLO-OBB text, with scores, instead of a model")
     conf: Share = key(0.01, "lowest score to keep; saved predictions are all kept unless it is given")
     ap: ApForm | None = key(None, "all-points or 11-point; by default the dataset's own")
+    single_cls: bool = key(False, "score all classes as one, whatever their names")
     overlap: Overlap = key("exact", "exact polygon IoU, or probiou to match boxes as Ultralytics does")
     save_txt: bool = key(False, "write the predictions as YOLO-OBB labels")
     save_conf: bool = key(True, "add the score to those labels")
@@ -218,7 +225,7 @@ class Val(Output, Inference):
 class Train(Output, Device, Model):
     """Train a model. The model's `recipe`, the dataset's `settings` and your keys replace these defaults, in turn."""
 
-    data: File | None = key(None, "a dataset YAML: a path or a bundled name")
+    data: Data | None = key(None, "a dataset YAML, by path or bundled name; or several, with commas between")
     pretrained: Annotated[bool | File, Field(union_mode="left_to_right")] = key(
         True, "weights whose matching layers are loaded first; True fetches a backbone's; False starts from nothing"
     )
@@ -294,6 +301,7 @@ class Train(Output, Device, Model):
     hsv_s: Share = key(0.7, "largest change of saturation, as a share")
     hsv_v: Share = key(0.4, "largest change of brightness, as a share")
     copy_paste: Share = key(0.0, "chance of pasting an object from another image on to free ground")
+    night: Share = key(0.0, "chance that a daylight picture is turned to night, with street lamps and headlights")
     shadow: Share = key(0.0, "chance of a cast shadow")
     grey: Share = key(0.0, "chance of losing the colour")
     invert: Share = key(0.0, "chance that a grey picture is inverted, as between white-hot and black-hot")
@@ -312,7 +320,7 @@ class Export(Output, Model):
     imgsz: ImageSize | None = key(None, "the input size that the file remembers; by default the model's own")
     half: bool = key(False, "convolutions in float16")
     int8: bool = key(False, "convolutions in int8, calibrated on data=")
-    data: File | None = key(None, "a dataset YAML, for int8; by default the one that the model's run was trained on")
+    data: Data | None = key(None, "a dataset YAML, for int8; by default the one that the model's run was trained on")
     dynamic: bool = key(True, "take any batch and size; False fixes them to batch and imgsz")
     batch: Count = key(1, "images in a fixed input", le=256)
 
@@ -320,7 +328,7 @@ class Export(Output, Model):
 class Benchmark(Inference):
     """Time a model on each installed runtime, and score it."""
 
-    data: File | None = key(None, "a dataset YAML, whose val images are timed and scored; it also adds int8")
+    data: Data | None = key(None, "a dataset YAML, whose val images are timed and scored; it also adds int8")
     source: File | None = key(None, "images or a video to time instead; with neither, rendered scenes")
     seconds: float = key(2.0, "to spend on each timing", ge=0, le=600)
 
@@ -335,14 +343,14 @@ class Info(Model):
 class Check(Output):
     """Read a dataset, and report its counts, repairs and skips."""
 
-    data: File | None = key(None, "a dataset YAML: a path or a bundled name")
+    data: Data | None = key(None, "a dataset YAML: a path or a bundled name")
     plots: bool = key(True, "plot classes, sizes and angles, and draw a sheet of labels for each split")
 
 
 class Prepare(Output):
     """Build a bundled dataset from its download, or convert or tile any dataset."""
 
-    data: File | None = key(None, "a dataset YAML: a path or a bundled name")
+    data: Data | None = key(None, "a dataset YAML: a path or a bundled name")
     source: File | None = key(None, "the download's folder, if it is not under YOLO_OBB_DATASETS")
     seed: int = key(0, "fixes which images are drawn, and their splits", ge=0)
     format: WrittenFormat | None = key(None, "write a copy with yolo, dota or coco labels")
@@ -383,6 +391,11 @@ def result_folder(settings: Output, mode: str) -> Path:
 # A model or dataset file may suggest settings, but never which code runs or which files are read and written.
 CALLERS_KEYS = {*Model.model_fields, *Output.model_fields, "data", "pretrained", "resume"}
 GAIN_KEYS = {"box", "obj", "cls", "angle", "dfl", "l1", "slide", "ratio", "diagonal"}
+# These may differ between the datasets of one run.
+AUGMENTATION_KEYS = {
+    *("mosaic", "mixup", "rotate", "degrees", "scale", "fliplr", "flipud", "hsv", "hsv_h", "hsv_s", "hsv_v"),
+    *("copy_paste", "night", "shadow", "grey", "invert", "contrast", "blur", "noise", "jpeg"),
+}
 # Weights remember these, since they set how large things reach the network.
 SCALING_KEYS = ("imgsz", "zoom", "tile", "tile_overlap")
 

@@ -10,7 +10,7 @@ from yolo_obb import limits
 from yolo_obb.config import Count, ImageSize, Schema, Share, Tile, ZoomOrAuto
 from yolo_obb.errors import InputError
 
-FORMAT_VERSION = 2  # version 1 lacks keys that have defaults, and loads as it is
+FORMAT_VERSION = 3  # earlier versions lack keys that have defaults, and load as they are
 CAR_METRES = 4.5  # a usual car's length, which ties pixels to metres
 METADATA_KEY, CHECKSUM_KEY = "yolo_obb", "crc32"
 
@@ -30,6 +30,7 @@ class Metadata(Schema):
     architecture: dict[str, Any]  # the model YAML, with `base` and scales resolved
     custom_blocks: list[str] = []  # those that come from the user's plugins
     names: list[str] = Field(min_length=1)
+    exclusive_classes: bool = False  # a box's class scores add up to the chance that it is an object
     stride: int = Field(ge=1, le=1024)  # the input's sides are multiples of this
     imgsz: ImageSize = 640
     zoom: ZoomOrAuto = 1.0

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+REGION = -1  # the class of an ignored label that marks an area, with any number of objects in it
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,15 +22,23 @@ class Boxes:
     classes: Array  # (N,) int64
     scores: Array  # (N,) float64: a detection's confidence, or a label's weight in the loss
     ignored: Array  # (N,) bool: a label that is neither a hit nor a miss
+    upright: Array  # (N,) bool: a label that gives an object's extent along its edges, but not the object's angle
 
     def __post_init__(self) -> None:
         count = len(self.classes)
-        if self.corners.shape != (count, 4, 2) or len(self.scores) != count or len(self.ignored) != count:
+        if self.corners.shape != (count, 4, 2) or not count == len(self.scores) == len(self.ignored) == len(
+            self.upright
+        ):
             raise ValueError(f"columns disagree: {[column.shape for column in self._columns()]}")
 
     @classmethod
     def of(
-        cls, corners: ArrayLike = (), classes: ArrayLike = 0, scores: ArrayLike = 1.0, ignored: ArrayLike = False
+        cls,
+        corners: ArrayLike = (),
+        classes: ArrayLike = 0,
+        scores: ArrayLike = 1.0,
+        ignored: ArrayLike = False,
+        upright: ArrayLike = False,
     ) -> Self:
         """Boxes from anything array-like. A single value fills its column."""
         corners = np.asarray(corners, np.float64).reshape(-1, 4, 2)
@@ -39,6 +48,7 @@ class Boxes:
             np.full(count, classes, np.int64),
             np.full(count, scores, np.float64),
             np.full(count, ignored, bool),
+            np.full(count, upright, bool),
         )
 
     @classmethod
@@ -50,11 +60,15 @@ class Boxes:
     def replace(self, **columns: Array) -> Self:
         return replace(self, **columns)
 
+    def where(self, mask: Array, starts: Array) -> tuple[Self, Array]:
+        """For the boxes of several images, which begin at `starts`: those in `mask`, and where each image's begin."""
+        return (self, starts) if mask.all() else (self[mask], np.append(0, mask.cumsum())[starts])
+
     def __len__(self) -> int:
         return len(self.classes)
 
     def __getitem__(self, index: Array | slice) -> Self:
-        return type(self)(self.corners[index], self.classes[index], self.scores[index], self.ignored[index])
+        return type(self)(*[column[index] for column in self._columns()])
 
     def _columns(self) -> list[Array]:
-        return [self.corners, self.classes, self.scores, self.ignored]
+        return [self.corners, self.classes, self.scores, self.ignored, self.upright]

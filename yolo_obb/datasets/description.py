@@ -1,15 +1,15 @@
 """The dataset YAML: where the images are, what the classes are called, and how they are scored."""
 
 import os
-import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from yolo_obb import catalog, config
+from yolo_obb.datasets.classes import class_key, finer_classes
 from yolo_obb.errors import InputError
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import as_spelled, files_under, stem, suffix
@@ -32,7 +32,7 @@ def _names(value: Any) -> Any:
 
 
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-Format = Literal["yolo", "dota", "voc", "coco", "ucas-aod", "dronevehicle", "label-studio"]
+Format = Literal["yolo", "dota", "voc", "coco", "ucas-aod", "dronevehicle", "label-studio", "visdrone"]
 Angles = Literal["radians-clockwise", "radians-anticlockwise", "degrees-clockwise", "degrees-anticlockwise"]
 
 
@@ -42,6 +42,27 @@ class Preparation(config.Schema):
     method: Literal["mivehicle", "tiles", "shuffle"]
     source: str  # the download's dataset YAML
     empty_tiles: bool = True
+
+
+class Part(config.Schema):
+    """One entry of `datasets`: another dataset, and how it joins this one."""
+
+    data: str  # its YAML
+    aliases: dict[str, Texts] = {}  # from its classes to ours
+    ignore: Texts = []
+    weight: float = Field(default=1, gt=0)  # each of its images is trained on this many times as often
+    zoom: config.Zoom = 1  # for its training images, on top of the run's
+    settings: dict[str, Any] = {}  # augmentation keys for its images
+
+
+def _parts(value: Any) -> Any:
+    entries = [value] if isinstance(value, str) else value
+    if not isinstance(entries, list):
+        raise ValueError("list the dataset files, as in [day.yaml, night.yaml]")
+    try:
+        return [Part.parse(entry if isinstance(entry, dict) else {"data": entry}) for entry in entries]
+    except InputError as error:
+        raise ValueError(str(error)) from None
 
 
 class Keys(config.Schema):
@@ -60,7 +81,9 @@ class Keys(config.Schema):
         BeforeValidator(lambda value: dict.fromkeys(SPLITS, value) if isinstance(value, str) else value),
     ] = {}
     angles: Angles | None = None  # of five-number boxes in COCO
-    aliases: dict[str, str] = {}
+    boxes: Literal["upright", "oriented"] | None = None  # by default each label's own form decides
+    datasets: Annotated[list[Part], BeforeValidator(_parts)] = []  # in place of images of its own
+    aliases: dict[str, Texts] = {}  # several targets make a coarse label
     ignore: Texts = []
     ap: config.ApForm = "all-points"
     settings: dict[str, Any] = {}  # training keys that belong to the data, such as its input size
@@ -73,6 +96,7 @@ class Dataset:
     file: Path
     root: Path
     keys: Keys
+    parts: tuple["Dataset", ...] = ()  # one for each entry of `datasets`
 
     @property
     def names(self) -> list[str]:
@@ -80,18 +104,20 @@ class Dataset:
 
     @property
     def splits(self) -> list[str]:
-        return [split for split in SPLITS if getattr(self.keys, split)]
+        return [split for split in SPLITS if any(getattr(dataset.keys, split) for dataset in self.parts or [self])]
 
     def changed(self, **keys: Any) -> Self:
         return replace(self, keys=self.keys.model_copy(update=keys))
 
     def exists(self, split: str) -> bool:
+        if self.parts:
+            return any(part.exists(split) for part in self.parts)
         return split in self.splits and all(self._find(entry) for entry in getattr(self.keys, split))
 
     def images(self, split: str) -> list[str]:
         if split not in self.splits:
             raise InputError(f"{self.file}: has no `{split}` key")
-        images = []
+        images = [image for part in self.parts if split in part.splits for image in part.images(split)]
         for entry in getattr(self.keys, split):
             path = self.locate(entry, split)
             found = files_under(str(path), IMAGE_SUFFIXES) if path.is_dir() else self._listed(path)
@@ -146,24 +172,27 @@ class Dataset:
         }
 
 
-def class_key(name: str) -> str:
-    """`Freight car`, `freight_car` and `freight-car` are one class."""
-    return re.sub(r'[\s,;"_-]', "", name).casefold()
-
-
 def datasets_folder() -> Path:
     return Path(os.environ.get("YOLO_OBB_DATASETS") or "datasets").expanduser().absolute()
 
 
-def read_dataset(name: str | Path | None, beside: Path = Path()) -> Dataset:
+def read_dataset(name: str | Path | None, beside: Path = Path(), is_part: bool = False) -> Dataset:
     if name is None:
         raise InputError("data= is missing: name a dataset YAML, your own or a bundled one such as mivehicle.yaml")
+    if "," in str(name) and not is_part and not (beside / name).exists() and ".y" in str(name).split(",")[0]:
+        return _from_list(
+            [read_dataset(Path(one.strip()).expanduser(), beside, is_part=True) for one in str(name).split(",")]
+        )
     file = catalog.find("data", name, beside).absolute()
     content, home = _content(file, 0)
     keys = Keys.parse(content, file)
     if keys.nc not in (None, len(keys.names)):
         raise InputError(f"{file}: nc is {keys.nc}, but `names` lists {len(keys.names)}")
     settings = config.suggestions(keys.settings, f"{file}: settings")
+    if keys.datasets:
+        if is_part:
+            raise InputError(f"{file}: has `datasets`, so it cannot be listed in another's. List its entries there.")
+        return _with_parts(file, keys).changed(settings=settings)
     path = Path(keys.path.replace("\\", "/")).expanduser()
     if home == catalog.bundled("data").absolute():
         roots = [datasets_folder() / path]
@@ -171,6 +200,32 @@ def read_dataset(name: str | Path | None, beside: Path = Path()) -> Dataset:
         roots = [home / path, path.absolute(), datasets_folder() / path]
     found = (Path(as_spelled(os.path.normpath(root))) for root in roots)
     return Dataset(file, next((root for root in found if root.is_dir()), roots[0]), keys).changed(settings=settings)
+
+
+def _from_list(parts: list[Dataset]) -> Dataset:
+    """The classes are those of all the datasets, less any coarse name whose finer classes are there."""
+    names = list({class_key(name): name for part in parts[::-1] for name in part.names}.values())
+    order = [class_key(name) for part in parts for name in part.names]
+    names.sort(key=lambda name: order.index(class_key(name)))
+    finest = [name for name in names if all(names[number] == name for number in finer_classes(name, names))]
+    keys = Keys.parse({"names": finest, "datasets": [str(part.file) for part in parts]})
+    return Dataset(Path(",".join(str(part.file) for part in parts)), parts[0].root, keys, tuple(parts))
+
+
+def _with_parts(file: Path, keys: Keys) -> Dataset:
+    if own := keys.model_fields_set & {*SPLITS, "path", "format", "labels", "angles", "boxes", "prepare"}:
+        raise InputError(
+            f"{file}: `{min(own)}` cannot stand beside `datasets`. Put it in a YAML that `datasets` lists."
+        )
+    entries = []
+    for entry in keys.datasets:
+        origin = f"{file}: datasets: {entry.data}: settings"
+        settings = config.suggestions(entry.settings, origin)
+        if others := settings.keys() - config.AUGMENTATION_KEYS:
+            raise InputError(f"{origin}: '{min(others)}' holds for a whole run. Only augmentation can differ.")
+        entries.append(entry.model_copy(update={"settings": settings}))
+    parts = tuple(read_dataset(entry.data.replace("\\", "/"), file.parent, is_part=True) for entry in entries)
+    return Dataset(file, file.parent, keys, parts).changed(datasets=entries)
 
 
 def _content(file: Path, depth: int) -> tuple[dict[str, Any], Path]:

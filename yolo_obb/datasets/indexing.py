@@ -11,21 +11,29 @@ import numpy as np
 
 from yolo_obb import console
 from yolo_obb.cache import Cache, digest
-from yolo_obb.datasets.description import Dataset, class_key
+from yolo_obb.datasets.classes import Classes, ClassLookup
+from yolo_obb.datasets.combining import combined
+from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.findings import Finding, LabelError, place
 from yolo_obb.datasets.formats import open_reader
 from yolo_obb.datasets.formats.base import Label, Reader
 from yolo_obb.datasets.split import Split
-from yolo_obb.errors import InputError, nearest
+from yolo_obb.errors import InputError
 from yolo_obb.geometry.overlap import areas
 from yolo_obb.media.images import image_size
-from yolo_obb.structures import Boxes
+from yolo_obb.structures import REGION, Array, Boxes
 
 _SECOND = 10**9
 _CLOCK_TICK = _SECOND // 20  # file times are no coarser than this, unless they are whole seconds
+_FEWEST_LEVEL_BOXES = 20  # so many, all exactly level, are upright labels that were saved in an oriented format
+_LEVEL_PIXELS = 0.01
 
 
 def load_split(dataset: Dataset, split: str, needs_labels: bool = True) -> Split:
+    if dataset.parts and split in dataset.splits:
+        having = [(position, part) for position, part in enumerate(dataset.parts) if split in part.splits]
+        present = [(position, part) for position, part in having if needs_labels or part.exists(split)]
+        return combined(dataset, [(position, load_split(part, split, needs_labels)) for position, part in present])
     reader = open_reader(dataset, split)
     if needs_labels and not reader.files:
         advice = " For DOTA's test server, use predict save_dota=True." if dataset.keys.format == "dota" else ""
@@ -67,42 +75,17 @@ def _code_digest() -> str:
     return digest(path for part in ("datasets", "media", "geometry") for path in sorted((package / part).rglob("*.py")))
 
 
-class _Classes:
-    """From a class as a file gives it to its number, or to the reason that it has none."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._names = dataset.names
-        self._meanings: dict[str, int | str] = {class_key(name): number for number, name in enumerate(self._names)}
-        self._meanings |= {name: number for number, name in enumerate(self._names)}
-        for alias, name in dataset.keys.aliases.items():
-            if not isinstance(number := self._meanings.get(name, self._meanings.get(class_key(name))), int):
-                raise InputError(f"{dataset.file}: aliases: '{name}' is not in `names`. {nearest(name, self._names)}")
-            self._define(alias, number)
-        for name in dataset.keys.ignore:
-            self._define(name, f"class '{name}' is under `ignore`")
-        self.resolve = cache(self._resolve)
-
-    def _define(self, name: str, meaning: int | str) -> None:
-        self._meanings |= {
-            spelling: meaning for spelling in (*self._names, name) if class_key(spelling) == class_key(name)
-        }
-        self._meanings[class_key(name)] = meaning
-
-    def _resolve(self, name: str | int) -> int | str:
-        if isinstance(name, int):
-            name = self._names[name] if name < len(self._names) else str(name)
-        return self._meanings.get(name, self._meanings.get(class_key(name), f"class '{name:.60}' is not in `names`"))
-
-
 class _Indexer:
     def __init__(self, reader: Reader) -> None:
-        self.reader, self.classes = reader, _Classes(reader.dataset)
+        dataset = reader.dataset
+        self.reader, self.classes = reader, Classes(dataset.names)
+        self._look_up = cache(ClassLookup(self.classes, dataset.keys.aliases, dataset.keys.ignore, dataset.file))
         self.findings: list[Finding] = []
         self.images: list[str] = []
         self.files: list[str] = []
         self.shapes: list[tuple[int, int, int]] = []  # height, width, border
         # Flat arrays: a million labels as objects would keep the garbage collector busy.
-        self.corners, self.facts = array("d"), array("q")  # facts: image, class, difficult, line
+        self.corners, self.facts = array("d"), array("q")  # facts: image, class, difficult, upright, line
 
     def read(self) -> Split:
         reader = self.reader
@@ -127,23 +110,26 @@ class _Indexer:
     def _add(self, image: str, file: str, height: int, width: int, labels: list[Label]) -> None:
         if not file and self.reader.files:
             self.findings.append(Finding("repaired", "no label file, so taken as background", image))
-        for name, corners, is_difficult, line, remark in labels:
-            number = self.classes.resolve(name) if corners else remark
+        names = self.classes.names
+        for name, corners, is_difficult, line, remark, is_upright in labels:
+            name = names[name] if isinstance(name, int) and name < len(names) else str(name)
+            number = self._look_up(name) if corners else remark
             if isinstance(number, str):
                 self.findings.append(Finding("skipped", number, place(file, line)))
                 continue
             if remark:
                 self.findings.append(Finding("repaired", remark, place(file, line)))
             self.corners.extend(corners)
-            self.facts.extend((len(self.images), number, is_difficult, line))
+            self.facts.extend((len(self.images), number, is_difficult or number == REGION, is_upright, line))
         border = self.reader.border(height, width)
         self.images.append(image)
         self.files.append(file)
         self.shapes.append((height - 2 * border, width - 2 * border, border))
 
     def _split(self) -> Split:
-        owners, classes, difficult, lines = np.reshape(self.facts, (-1, 4)).astype(np.int64).T
-        boxes, shapes = Boxes.of(self.corners, classes, ignored=difficult), np.reshape(self.shapes, (-1, 3)).astype(int)
+        owners, classes, difficult, upright, lines = np.reshape(self.facts, (-1, 5)).astype(np.int64).T
+        boxes = Boxes.of(self.corners, classes, ignored=difficult, upright=upright)
+        boxes, shapes = boxes.replace(upright=self._upright(boxes)), np.reshape(self.shapes, (-1, 3)).astype(int)
         is_flat = areas(boxes.corners) < 1e-6
         is_outside = ((boxes.corners.max(1) <= 0) | (boxes.corners.min(1) >= shapes[owners, 1::-1])).any(1) & ~is_flat
         for cause, mask in (("box with no area", is_flat), ("box wholly outside the image", is_outside)):
@@ -160,7 +146,7 @@ class _Indexer:
         starts = np.searchsorted(owners[kept], np.arange(len(self.images) + 1))
         findings = [*self.findings, *(self.reader.leftovers() if self.reader.files else ())]
         return Split(
-            self.reader.dataset.names,
+            self.classes,
             self.images,
             self.files,
             shapes[:, :2],
@@ -168,4 +154,13 @@ class _Indexer:
             boxes[kept],
             starts,
             findings,
+            np.zeros(len(self.images), int),
+            np.zeros((1, len(self.classes.names)), bool),
         )
+
+    def _upright(self, boxes: Boxes) -> Array:
+        stated = self.reader.dataset.keys.boxes
+        is_level = np.abs(np.diff(boxes.corners, axis=1)).min(2).max(1) < _LEVEL_PIXELS
+        if stated or (len(boxes) >= _FEWEST_LEVEL_BOXES and is_level.all()):
+            return is_level & (stated != "oriented")
+        return boxes.upright

@@ -7,15 +7,16 @@ from typing import Self
 
 import numpy as np
 
+from yolo_obb.datasets.classes import Classes
 from yolo_obb.datasets.findings import Finding, report
 from yolo_obb.errors import InputError
 from yolo_obb.media.images import read_image
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.structures import REGION, Array, Boxes
 
 
 @dataclass(frozen=True)
 class Split:
-    names: list[str]
+    classes: Classes
     images: list[str]
     label_files: list[str]  # one an image; "" where there is none
     sizes: Array  # (images, 2) height and width, without any border
@@ -23,6 +24,12 @@ class Split:
     boxes: Boxes  # of all images, in order
     starts: Array  # (images + 1,) where each image's boxes begin
     findings: list[Finding]
+    parts: Array  # (images,) which entry of the YAML's `datasets` each comes from; 0 if it has none
+    unlabelled: Array  # (parts, classes) bool: a part's images may hold objects of these, with no label
+
+    @property
+    def names(self) -> list[str]:
+        return self.classes.names
 
     def __len__(self) -> int:
         return len(self.images)
@@ -59,21 +66,24 @@ class Split:
         return [str(finding) for finding in self.findings if finding.kind == "unreadable"]
 
     def counts(self) -> dict[str, int]:
-        return dict(zip(self.names, np.bincount(self.boxes.classes, minlength=len(self.names)).tolist(), strict=True))
+        """Objects by class, coarse ones included."""
+        names, classes = self.classes.label_names[:-1], self.boxes.classes[self.boxes.classes != REGION]
+        return dict(zip(names, np.bincount(classes, minlength=len(names)).tolist(), strict=True))
 
     def to_bytes(self) -> bytes:
         file, boxes = io.BytesIO(), self.boxes
-        text = np.frombuffer(json.dumps([self.names, self.images, self.label_files, self.findings]).encode(), np.uint8)
-        for column in (text, self.sizes, self.borders, self.starts, boxes.corners, boxes.classes, boxes.ignored):
+        text = json.dumps([self.names, self.classes.coarse, self.images, self.label_files, self.findings]).encode()
+        per_image = self.sizes, self.borders, self.starts, self.parts, self.unlabelled
+        per_box = boxes.corners, boxes.classes, boxes.ignored, boxes.upright
+        for column in (np.frombuffer(text, np.uint8), *per_image, *per_box):
             np.save(file, column)
         return file.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         file = io.BytesIO(content)
-        text, sizes, borders, starts, corners, classes, ignored = (np.load(file) for _ in range(7))
-        names, images, label_files, findings = json.loads(text.tobytes())
-        boxes = Boxes.of(corners, classes, ignored=ignored)
-        return cls(
-            names, images, label_files, sizes, borders, boxes, starts, [Finding(*finding) for finding in findings]
-        )
+        text, sizes, borders, starts, parts, unlabelled = (np.load(file) for _ in range(6))
+        boxes = Boxes.of(np.load(file), np.load(file), ignored=np.load(file), upright=np.load(file))
+        names, coarse, images, label_files, rows = json.loads(text.tobytes())
+        classes, findings = Classes(names, coarse), [Finding(*row) for row in rows]
+        return cls(classes, images, label_files, sizes, borders, boxes, starts, findings, parts, unlabelled)

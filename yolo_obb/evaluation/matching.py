@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_obb.config import Overlap
-from yolo_obb.geometry.overlap import overlaps_by_image
-from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.geometry.overlap import areas, overlaps_by_image
+from yolo_obb.geometry.rectangles import to_rectangles, upright_boxes
 from yolo_obb.structures import Array, Boxes
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 HIT, FALSE_ALARM, UNJUDGED = 1, 0, -1
+_INSIDE = 0.5  # of a detection's area: with more in ignored regions, it is no false alarm
 
 
 class Pairs(NamedTuple):
@@ -40,11 +41,28 @@ def best_first(scores: Array, starts: Array) -> Array | slice:
 
 
 def close_pairs(found: Boxes, found_starts: Array, labels: Boxes, label_starts: Array, measure: Overlap) -> Pairs:
-    touching = overlaps_by_image(found.corners, found_starts, labels.corners, label_starts)
-    pairs = Pairs(touching.first, touching.second, touching.iou)
-    if measure == "probiou":
-        pairs = pairs._replace(overlap=probiou(found.corners[pairs.found], labels.corners[pairs.label]))
-    return pairs.where(pairs.overlap >= THRESHOLDS[0])
+    """An upright label is held against a detection's upright hull, since it says nothing of the angle."""
+    kinds = []
+    for is_upright in np.unique(labels.upright).tolist() or [False]:
+        corners = upright_boxes(found.corners) if is_upright else found.corners
+        touching = overlaps_by_image(corners, found_starts, labels.corners, label_starts)
+        pairs = Pairs(touching.first, touching.second, touching.iou)
+        if measure == "probiou":
+            pairs = pairs._replace(overlap=probiou(corners[pairs.found], labels.corners[pairs.label]))
+        kinds.append(pairs.where((pairs.overlap >= THRESHOLDS[0]) & (labels.upright[pairs.label] == is_upright)))
+    if len(kinds) == 1:
+        return kinds[0]
+    both = Pairs(*map(np.concatenate, zip(*kinds, strict=True)))
+    return both.where(np.argsort(both.found, kind="stable"))
+
+
+def in_regions(found: Boxes, found_starts: Array, regions: Boxes, region_starts: Array, members: Array) -> Array:
+    """Which detections lie mostly in regions that may hold their class. `members` is that of `Classes`."""
+    if not len(regions):
+        return np.zeros(len(found), bool)
+    pairs = overlaps_by_image(found.corners, found_starts, regions.corners, region_starts)
+    shared = pairs.shared * members[regions.classes[pairs.second], found.classes[pairs.first]]
+    return np.bincount(pairs.first, shared, len(found)) > _INSIDE * areas(found.corners)
 
 
 def judge(found: Boxes, labels: Boxes, pairs: Pairs) -> Array:
@@ -68,7 +86,9 @@ def judge(found: Boxes, labels: Boxes, pairs: Pairs) -> Array:
     return verdicts
 
 
-def confusions(found: Boxes, labels: Boxes, pairs: Pairs, shown: Array, background: int) -> tuple[Array, Array]:
+def confusions(
+    found: Boxes, labels: Boxes, pairs: Pairs, shown: Array, excused: Array, background: int
+) -> tuple[Array, Array]:
     """The predicted and the true class of each `shown` detection and each missed label, matched across classes."""
     best = pairs.where(shown[pairs.found]).best_for_each_detection()
     counted = shown.copy()
@@ -76,6 +96,7 @@ def confusions(found: Boxes, labels: Boxes, pairs: Pairs, shown: Array, backgrou
     taken = best.where(np.unique(best.label, return_index=True)[1])
     truth = np.full(len(found), background)
     truth[taken.found] = labels.classes[taken.label]
+    counted &= ~excused | (truth != background)
     missed = ~labels.ignored
     missed[taken.label] = False
     return (

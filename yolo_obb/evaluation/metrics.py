@@ -7,9 +7,19 @@ import numpy as np
 
 from yolo_obb import console
 from yolo_obb.config import ApForm, Overlap
+from yolo_obb.datasets.classes import Classes
 from yolo_obb.errors import InputError
-from yolo_obb.evaluation.matching import HIT, UNJUDGED, best_first, close_pairs, confusions, judge
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.evaluation.matching import (
+    FALSE_ALARM,
+    HIT,
+    UNJUDGED,
+    best_first,
+    close_pairs,
+    confusions,
+    in_regions,
+    judge,
+)
+from yolo_obb.structures import REGION, Array, Boxes
 
 GRID = np.linspace(0, 1, 1001)  # the scores, or recalls, at which curves are sampled
 CONFUSION_CONF = 0.25
@@ -86,13 +96,19 @@ class Metrics:
         console.table(["class", "labels", "AP50", "AP50-95", "precision", "recall"], rows)
         overlap = "exact IoU" if self.protocol["overlap"] == "exact" else "ProbIoU (not comparable with exact IoU)"
         console.say(f"{self.protocol['ap']} AP by {overlap}; precision and recall at conf={summary['best_conf']}")
+        if upright := self.protocol["upright_labels"]:
+            console.say(
+                f"{upright:,} of {total:,} labels are upright: they are matched by upright extent, not by angle"
+            )
 
 
 class Scorer:
     """Takes an image's labels and detections at a time."""
 
-    def __init__(self, names: list[str], ap: ApForm = "all-points", overlap: Overlap = "exact") -> None:
-        self.names, self.ap, self.overlap = names, ap, overlap
+    def __init__(self, classes: Classes, ap: ApForm = "all-points", overlap: Overlap = "exact") -> None:
+        names = classes.names
+        self.names, self.ap, self.overlap, self._members = names, ap, overlap, classes.members
+        self._upright_labels = 0
         self._labels = np.zeros(len(names), int)
         self._confusion = np.zeros((len(names) + 1, len(names) + 1), int)
         self._judged: list[tuple[Array, Array, Array]] = []
@@ -101,10 +117,18 @@ class Scorer:
         """One image; or several, with where each one's labels and detections start, and the last one's end."""
         label_starts, found_starts = starts or (np.array([0, len(labels)]), np.array([0, len(found)]))
         found = found[best_first(found.scores, found_starts)]
+        # A coarse label cannot say whether a class is right, so for its classes it counts as an ignored region.
+        is_region = (labels.classes == REGION) | (labels.classes >= len(self.names))
+        excused = in_regions(found, found_starts, *labels.where(is_region, label_starts), self._members)
+        labels, label_starts = labels.where(~is_region, label_starts)
         pairs = close_pairs(found, found_starts, labels, label_starts, self.overlap)
-        self._judged.append((found.classes, found.scores, judge(found, labels, pairs)))
+        verdicts = judge(found, labels, pairs)
+        verdicts[excused] = np.where(verdicts[excused] == FALSE_ALARM, UNJUDGED, verdicts[excused])
+        self._judged.append((found.classes, found.scores, verdicts))
+        self._upright_labels += int((labels.upright & ~labels.ignored).sum())
         self._labels += np.bincount(labels.classes[~labels.ignored], minlength=len(self.names))
-        np.add.at(self._confusion, confusions(found, labels, pairs, found.scores >= CONFUSION_CONF, len(self.names)), 1)
+        shown = found.scores >= CONFUSION_CONF
+        np.add.at(self._confusion, confusions(found, labels, pairs, shown, excused, len(self.names)), 1)
 
     def metrics(self) -> Metrics:
         if not self._labels.any():
@@ -117,7 +141,8 @@ class Scorer:
             by_class[self.names[index]] = _class_scores(
                 scores[own], verdicts.take(own, 0), int(self._labels[index]), self.ap
             )
-        return Metrics(by_class, self.names, self._confusion, {"ap": self.ap, "overlap": self.overlap})
+        protocol = {"ap": self.ap, "overlap": self.overlap, "upright_labels": self._upright_labels}
+        return Metrics(by_class, self.names, self._confusion, protocol)
 
 
 def _ranked(scores: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_obb import config, console
-from yolo_obb.datasets.description import class_key
+from yolo_obb.datasets.classes import Classes, class_key, finer_classes
 from yolo_obb.datasets.formats.yolo import read_predictions, write_labels
 from yolo_obb.datasets.split import Split
 from yolo_obb.errors import InputError
@@ -22,9 +22,10 @@ from yolo_obb.media.drawing import sheet
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
 from yolo_obb.media.listing import files_under, output_names
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.structures import REGION, Array, Boxes
 
 _SAMPLE_IMAGES, _FILES_AT_ONCE = 9, 256
+SINGLE_CLASS = "object"
 
 
 class Found(NamedTuple):
@@ -39,30 +40,31 @@ class Found(NamedTuple):
             yield index, self.boxes[start:end]
 
 
-def _kept(boxes: Boxes, starts: Array, mask: Array) -> tuple[Boxes, Array]:
-    return (boxes, starts) if mask.all() else (boxes[mask], np.append(0, mask.cumsum())[starts])
-
-
 def pair_classes(model_names: list[str], data_names: list[str]) -> Array:
-    """For each of the model's classes, the number of the dataset's class with that name, or -1."""
+    """For each of the model's classes, the number of the dataset's class with that name or that includes it, or -1."""
     numbers = {key: number for number, name in enumerate(data_names) for key in (class_key(name), name)}
     paired = np.array([numbers.get(name, numbers.get(class_key(name), -1)) for name in model_names])
+    # `large-vehicle` gets its classes before `vehicle` does.
+    finer = [(number, finer_classes(name, model_names)) for number, name in enumerate(data_names)]
+    for number, members in sorted(finer, key=lambda entry: len(entry[1])):
+        paired[members] = np.where(paired[members] < 0, number, paired[members])
     if (paired < 0).all():
         raise InputError(
-            f"the model's classes ({', '.join(model_names)}) and the dataset's ({', '.join(data_names)}) share no name"
+            f"the model's classes ({', '.join(model_names)}) and the dataset's ({', '.join(data_names)}) share no "
+            "name. single_cls=True scores them all as one."
         )
     return paired
 
 
-def detect(pipeline: Pipeline, split: Split) -> Iterator[Found]:
-    """Each readable image's detections, numbered as the dataset numbers its classes."""
-    paired = pair_classes(pipeline.metadata.names, split.names)
+def detect(pipeline: Pipeline, split: Split, paired: Array) -> Iterator[Found]:
+    """Each readable image's detections. `paired` gives the dataset's class for each of the model's, or -1."""
+    pipeline.merge_classes(np.where(paired < 0, -1 - np.arange(len(paired)), paired))
     images = ((index, split.image_if_readable(index)) for index in range(len(split)))
     frames = (Frame(image, split.images[index], index=index) for index, image in images if image is not None)
     with closing(pipeline(frames)) as results:
         for result in results:
             found = result.detections.replace(classes=paired[result.detections.classes])
-            yield Found(result.frame, *_kept(found, np.array([0, len(found)]), found.classes >= 0))
+            yield Found(result.frame, *found.where(found.classes >= 0, np.array([0, len(found)])))
 
 
 def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterator[Found]:
@@ -88,9 +90,18 @@ def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterat
         sizes = np.tile(split.sizes[images, ::-1] + 2.0 * borders, 4)
         corners = found.corners.reshape(-1, 8) * sizes.repeat(counts, 0) - borders.repeat(counts, 0)
         is_kept = found.scores >= (settings.conf if "conf" in settings.model_fields_set else -np.inf)
-        yield Found(
-            first, *_kept(found.replace(corners=corners.reshape(-1, 4, 2)), np.append(0, counts.cumsum()), is_kept)
-        )
+        found = found.replace(corners=corners.reshape(-1, 4, 2))
+        yield Found(first, *found.where(is_kept, np.append(0, counts.cumsum())))
+
+
+def _judgeable(found: Found, split: Split, is_scored: Array, single_cls: bool) -> tuple[Boxes, Array]:
+    """Without the detections of classes that are not scored, or that their image's dataset does not label."""
+    boxes, images = found.boxes, np.arange(found.first, found.first + len(found.starts) - 1)
+    is_kept = is_scored[boxes.classes]
+    if single_cls:
+        return boxes.replace(classes=np.zeros_like(boxes.classes)).where(is_kept, found.starts)
+    is_kept &= ~split.unlabelled[split.parts[images].repeat(np.diff(found.starts)), boxes.classes]
+    return boxes.where(is_kept, found.starts)
 
 
 def score(
@@ -101,16 +112,21 @@ def score(
     folder: ResultFolder | None = None,
 ) -> Metrics:
     """Score each image's `detections`. With a `folder`, also write the labels and plots that are asked for."""
-    scorer = Scorer(split.names, settings.ap or "all-points", settings.overlap)
+    classes = Classes([SINGLE_CLASS]) if settings.single_cls else split.classes
+    scorer = Scorer(classes, settings.ap or "all-points", settings.overlap)
     names = output_names(split.images) if folder and settings.save_txt else []
     shown, samples = set(np.linspace(0, len(split) - 1, _SAMPLE_IMAGES).astype(int).tolist()), {}
     is_scored = np.isin(range(len(split.names)), range(len(split.names)) if scored_classes is None else scored_classes)
+    is_label_scored = (split.classes.members & is_scored).any(1)
     with console.progress("scoring", len(split)) as update:
         for found in detections:
             starts = split.starts[found.first : found.first + len(found.starts)]
             labels = split.boxes[starts[0] : starts[-1]]
-            labels, starts = _kept(labels, starts - starts[0], is_scored[labels.classes])
-            scorer.add(labels, found.boxes, (starts, found.starts))
+            labels, starts = labels.where(is_label_scored[labels.classes], starts - starts[0])
+            boxes, box_starts = _judgeable(found, split, is_scored, settings.single_cls)
+            if settings.single_cls:
+                labels = labels.replace(classes=np.where(labels.classes == REGION, REGION, 0))
+            scorer.add(labels, boxes, (starts, box_starts))
             for index, own in found.by_image() if folder else ():
                 if folder and names:
                     height, width = split.sizes[index] + 2 * split.borders[index]
@@ -125,9 +141,13 @@ def score(
     if folder and settings.plots:
         plot_metrics(metrics, folder.path)
     if folder and settings.plots and samples:
+        found_names = [SINGLE_CLASS] * len(split.names) if settings.single_cls else split.names
         images = {index: split.image(index) for index in samples}
-        write_image(folder.path / "val_labels.jpg", sheet([(images[i], split.labels(i)) for i in samples], split.names))
         write_image(
-            folder.path / "val_predictions.jpg", sheet([(images[i], samples[i]) for i in samples], split.names, True)
+            folder.path / "val_labels.jpg",
+            sheet([(images[i], split.labels(i)) for i in samples], split.classes.label_names),
+        )
+        write_image(
+            folder.path / "val_predictions.jpg", sheet([(images[i], samples[i]) for i in samples], found_names, True)
         )
     return metrics

@@ -55,6 +55,11 @@ def upright_hulls(corners: Array) -> Array:
     return np.concatenate([corners.min(1), corners.max(1)], 1)
 
 
+def upright_boxes(corners: Array) -> Array:
+    """(N, 4, 2) corners to those of their upright hulls."""
+    return upright_hulls(corners)[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+
 def upright_corners(left: float, top: float, right: float, bottom: float) -> list[float]:
     """The eight coordinates of an upright box."""
     return [left, top, right, top, right, bottom, left, bottom]

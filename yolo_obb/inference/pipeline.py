@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_obb import config, console
+from yolo_obb.datasets.classes import finer_classes
 from yolo_obb.errors import InputError, nearest
 from yolo_obb.geometry.overlap import nms, trimmed
 from yolo_obb.geometry.tiles import merge_tiles
@@ -56,9 +57,20 @@ class Pipeline:
         self.iou = metadata.inference.iou if settings.iou is None else settings.iou
         self.classes = None if settings.classes is None else class_numbers(settings.classes, metadata.names)
         self._every_class = for_scoring and metadata.inference.multi_label
+        # Exclusive classes are rival names for one object, so only scoring keeps a box for each.
+        self._across_classes = settings.agnostic_nms or (metadata.exclusive_classes and not self._every_class)
+        self._merging: Array | None = None
         self._conf = min(settings.conf, SURE) if self._seeks_zoom else settings.conf
         self.capped_frames = 0
         self.zooms = Counter[float]()  # frames, by the zoom that `auto` chose
+
+    def merge_classes(self, groups: Array) -> None:
+        """From now on, classes with the same entry in `groups` are scored as one, under the first's number."""
+        numbers = np.arange(len(groups))
+        is_wanted = np.isin(numbers, numbers if self.classes is None else self.classes)
+        firsts = ((groups[:, None] == groups) & is_wanted).argmax(1)
+        if (firsts != numbers)[is_wanted].any():
+            self._merging = np.where(is_wanted, firsts, numbers)[:, None] == numbers
 
     def __call__(self, frames: Iterable[Frame], promptly: bool = False) -> Generator[Result, None, None]:
         """`promptly` gives each result before it reads the next frame, as suits a live source or a lone image."""
@@ -86,7 +98,7 @@ class Pipeline:
                 found.append(self._boxes(corners, candidates.scores[own]))
                 windows.append(view.window)
                 if view.is_last:
-                    boxes = merge_tiles(found, np.array(windows), self.iou, self.settings.agnostic_nms)
+                    boxes = merge_tiles(found, np.array(windows), self.iou, self._across_classes)
                     if self.metadata.inference.trim:
                         boxes = boxes.replace(corners=trimmed(boxes.corners, *job.frame.shape))
                     yield job, boxes
@@ -129,13 +141,18 @@ class Pipeline:
         return views[0][None] if len(views) == 1 else np.stack(views)
 
     def _boxes(self, corners: Array, scores: Array) -> Boxes:
-        if self._every_class:
+        is_exclusive = self.metadata.exclusive_classes
+        if self._merging is not None:
+            scores = scores @ self._merging if is_exclusive else (scores[..., None] * self._merging).max(1)
+        if self._every_class and not self.settings.agnostic_nms:
             rows, classes = np.nonzero(scores > self._conf)
+            boxes = Boxes.of(corners[rows], classes, scores[rows, classes])
         else:
-            rows, classes = np.arange(len(scores)), scores.argmax(1)
-        boxes = Boxes.of(corners[rows], classes, scores[rows, classes])
+            is_any_class = is_exclusive and self.settings.agnostic_nms
+            boxes = Boxes.of(corners, scores.argmax(1), scores.sum(1) if is_any_class else scores.max(1))
+            boxes = boxes[boxes.scores > self._conf] if is_exclusive else boxes  # the backend judged the sum
         wanted = boxes if self.classes is None else boxes[np.isin(boxes.classes, self.classes)]
-        return nms(wanted, self.iou, self.settings.agnostic_nms, self.metadata.inference.vote)
+        return nms(wanted, self.iou, self._across_classes, self.metadata.inference.vote)
 
     def _capped(self, boxes: Boxes, frame: Frame) -> Boxes:
         limit = self.settings.max_det
@@ -150,9 +167,11 @@ class Pipeline:
 
 
 def class_numbers(wanted: list[str], names: list[str]) -> Array:
-    """The classes that `classes=` gives by name or number."""
+    """The classes that `classes=` gives by name or number, or by a coarse name such as `vehicle`."""
     numbers = {str(number): number for number in range(len(names))} | {name: i for i, name in enumerate(names)}
+    chosen = []
     for name in wanted:
-        if name not in numbers:
+        if not (own := [numbers[name]] if name in numbers else finer_classes(name, names)):
             raise InputError(f"classes={name}: there is no such class. {nearest(name, names)}")
-    return np.array([numbers[name] for name in wanted], int)
+        chosen += own
+    return np.array(chosen, int)

@@ -240,6 +240,7 @@ def describe(network: "Network", names: list[str]) -> Metadata:
         architecture=architecture.model_dump(mode="json"),
         custom_blocks=network.custom_blocks,
         names=names,
+        exclusive_classes=network.head.has_exclusive_classes,
         stride=network.stride,
         inference=architecture.inference,
         **{name: value for name, value in architecture.recipe.items() if name in config.SCALING_KEYS},

@@ -127,7 +127,7 @@ def _measure(model: Model, settings: config.Benchmark) -> dict[str, Any]:
             **{name: value for name, value in config.given(settings).items() if name in config.Inference.model_fields},
             ap=dataset.keys.ap,
         )
-        found = detect(model.pipeline(scoring, for_scoring=True), split)
-        metrics = score(split, found, scoring, pair_classes(model.metadata.names, split.names))
+        paired = pair_classes(model.metadata.names, split.names)
+        metrics = score(split, detect(model.pipeline(scoring, for_scoring=True), split, paired), scoring, paired)
         row |= {"mAP50": metrics.map50, "mAP50-95": metrics.map}
     return row

@@ -1,5 +1,4 @@
 from collections import Counter
-from collections.abc import Mapping
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -11,6 +10,7 @@ from yolo_obb.datasets.indexing import load_splits
 from yolo_obb.datasets.plots import plot_dataset
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.datasets.split import Split
+from yolo_obb.structures import REGION
 
 _EXAMPLES = 10
 
@@ -22,17 +22,15 @@ def command(settings: config.Check) -> dict[str, Any]:
 def check(settings: config.Check, writes: bool) -> dict[str, Any]:
     dataset = ready_dataset(settings.data)
     splits = load_splits(dataset)
-    _show_counts(splits)
+    counts = {name: _counts(split) for name, split in splits.items()}
+    _show_counts(counts)
     # A union, so that two splits that share files do not list each finding twice.
     everything = list(reduce(or_, (Counter(split.findings) for split in splits.values())).elements())
     findings.report(everything, _EXAMPLES)
     shared = shared_images(splits)
     findings.report_shared(shared)
     summary: dict[str, Any] = {
-        "splits": {
-            name: {"images": len(split), "objects": split.counts(), "difficult": int(split.boxes.ignored.sum())}
-            for name, split in splits.items()
-        },
+        "splits": counts,
         "repairs": [str(finding) for finding in everything if finding.kind in ("kept", "repaired")],
         "skipped": [str(finding) for finding in everything if finding.kind in ("skipped", "unreadable")],
         "unreadable": [str(finding) for finding in everything if finding.kind == "unreadable"],
@@ -48,9 +46,22 @@ def check(settings: config.Check, writes: bool) -> dict[str, Any]:
     return summary
 
 
-def _show_counts(splits: Mapping[str, Split]) -> None:
-    counts = [split.counts() for split in splits.values()]
-    rows: list[list[object]] = [["(images)", *map(len, splits.values())]]
-    rows += [[name, *(count[name] for count in counts)] for name in counts[0]]
-    rows.append(["(of these, difficult)", *(int(split.boxes.ignored.sum()) for split in splits.values())])
-    console.table(["class", *splits], rows)
+def _counts(split: Split) -> dict[str, Any]:
+    objects = split.boxes[split.boxes.classes != REGION]
+    return {
+        "images": len(split),
+        "objects": split.counts(),
+        "difficult": int(objects.ignored.sum()),
+        "upright": int(objects.upright.sum()),
+        "ignored_regions": len(split.boxes) - len(objects),
+    }
+
+
+def _show_counts(counts: dict[str, dict[str, Any]]) -> None:
+    splits = counts.values()
+    rows: list[list[object]] = [["(images)", *(split["images"] for split in splits)]]
+    for name in {name: 0 for split in splits for name in split["objects"]}:
+        rows.append([name, *(split["objects"].get(name, 0) for split in splits)])
+    titles = {"difficult": "of these, difficult", "upright": "of these, upright", "ignored_regions": "ignored regions"}
+    rows += [[f"({title})", *(split[key] for split in splits)] for key, title in titles.items()]
+    console.table(["class", *counts], rows)

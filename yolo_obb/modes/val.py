@@ -2,6 +2,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from yolo_obb import config, console, files
 from yolo_obb.datasets import findings
 from yolo_obb.datasets.description import Dataset
@@ -16,6 +18,7 @@ from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.pipeline import class_numbers
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.modes.runs import RUNS, best_weights, data_of, newest_run
+from yolo_obb.structures import Array
 
 
 def command(settings: config.Val) -> dict[str, Any]:
@@ -64,11 +67,10 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
             metrics = score(split, saved, settings, scored, folder)
         context["predictions"] = str(settings.predictions)
     else:
-        paired = pair_classes(model.metadata.names, split.names)
-        context |= {"model": str(model.path), **_caveats(model, split, paired.tolist())}
+        paired, scored = _paired_classes(model.metadata.names, split.names, settings)
+        context |= {"model": str(model.path), **_caveats(model, split, paired.tolist(), settings.single_cls)}
         pipeline = model.pipeline(settings, for_scoring=True)
-        scored = paired if pipeline.classes is None else paired[pipeline.classes]
-        metrics = score(split, detect(pipeline, split), settings, scored, folder)
+        metrics = score(split, detect(pipeline, split, paired), settings, scored, folder)
         metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, **pipeline.scaling_keys)
         context |= {"runtime": pipeline.backend.description, "capped_images": pipeline.capped_frames}
     metrics = replace(metrics, context=context | {"unreadable": split.unreadable})
@@ -80,11 +82,20 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
     return metrics
 
 
-def _caveats(model: Model, split: Split, paired: list[int]) -> dict[str, Any]:
+def _paired_classes(model_names: list[str], data_names: list[str], settings: config.Val) -> tuple[Array, Array]:
+    """The dataset's class for each of the model's, and those of the dataset's classes that are scored."""
+    if not settings.single_cls:
+        paired = pair_classes(model_names, data_names)
+        return paired, paired if settings.classes is None else paired[class_numbers(settings.classes, model_names)]
+    scored = np.arange(len(data_names)) if settings.classes is None else class_numbers(settings.classes, data_names)
+    return np.full(len(model_names), scored[0]), scored
+
+
+def _caveats(model: Model, split: Split, paired: list[int], single_cls: bool) -> dict[str, Any]:
     """Say what would make the scores mislead."""
     left_out = {
         "model": [name for name, number in zip(model.metadata.names, paired, strict=True) if number < 0],
-        "data": [name for number, name in enumerate(split.names) if number not in paired],
+        "data": [name for number, name in enumerate(split.names) if number not in paired and not single_cls],
     }
     for owner, names in left_out.items():
         if names:

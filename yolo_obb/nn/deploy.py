@@ -42,17 +42,21 @@ class Decode(nn.Module):
         self.head = head
 
     def forward(self, conf: Tensor, *levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        images, corners, scores = [], [], []
+        images, corners, scores, best_scores = [], [], [], []
         for level, (dense_scores, features) in enumerate(zip(levels[::2], levels[1::2], strict=True)):
             best = dense_scores.flatten(3).amax(3).flatten().float()
             # The first cell always goes, and is filtered below: runtimes mishandle a head's reshapes of nothing.
             chosen = torch.cat([best[:1] + 2, best[1:]]).gt(conf).nonzero()[:, 0]
             rows, columns = features.shape[1:3]
             cells = torch.stack([chosen % columns, chosen // columns % rows], 1).float()
-            decoded = self.head.decode(level, features.flatten(0, 2)[chosen].float(), cells)
+            own_features, own_scores = (
+                features.flatten(0, 2)[chosen].float(),
+                dense_scores.flatten(0, 2)[chosen].float(),
+            )
+            decoded = self.head.decode(level, own_features, cells)
             images.append((chosen // (rows * columns))[:, None].expand(-1, decoded.shape[1]).flatten())
             corners.append(decoded.flatten(0, 1))
-            scores.append(dense_scores.flatten(0, 2)[chosen].flatten(0, 1).float())
-        all_scores = torch.cat(scores)
-        passing = all_scores.amax(1).gt(conf).nonzero()[:, 0]
-        return torch.cat(images)[passing], torch.cat(corners)[passing], all_scores[passing]
+            scores.append(self.head.class_scores(level, own_features, own_scores).flatten(0, 1))
+            best_scores.append(own_scores.flatten(0, 1).amax(1))
+        passing = torch.cat(best_scores).gt(conf).nonzero()[:, 0]
+        return torch.cat(images)[passing], torch.cat(corners)[passing], torch.cat(scores)[passing]

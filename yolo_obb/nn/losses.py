@@ -1,11 +1,15 @@
 """Loss pieces that any head may use."""
 
 import math
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from yolo_obb import ranks
+
+if TYPE_CHECKING:  # the heads import this module
+    from yolo_obb.nn.heads.base import Targets
 
 _TINY = 1e-7
 
@@ -43,17 +47,34 @@ def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     return iou - (centre_a - centre_b).square().sum(1) / diagonal - trade_off * aspect
 
 
-def covered_cells(images: Tensor, corners: Tensor, shape: tuple[int, int, int]) -> Tensor:
-    """A (batch, rows, columns) mask of the cells that the upright hulls of (N, 4, 2) boxes, in cell units, touch."""
+def hidden_classes(ignored: "Targets", stride: int, shape: tuple[int, int, int]) -> Tensor:
+    """A (batch, rows, columns, classes) mask of what ignored labels may hide, in the cells that their hulls touch."""
     batch, rows, columns = shape
+    corners, classes = ignored.corners / stride, ignored.possible.float()
     limit = corners.new_tensor([columns, rows])
     left, top = corners.amin(1).floor().clamp(min=0).minimum(limit).long().T
     right, bottom = corners.amax(1).ceil().clamp(min=0).minimum(limit).long().T
     # Marks at each hull's corners, summed along both axes, cost the same for any number of boxes.
-    marks = corners.new_zeros(batch, rows + 1, columns + 1)
+    marks = corners.new_zeros(batch, rows + 1, columns + 1, classes.shape[1])
     for y, x, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
-        marks.index_put_((images, y, x), marks.new_tensor(sign), accumulate=True)
+        marks.index_put_((ignored.images, y, x), sign * classes, accumulate=True)
     return marks.cumsum(1).cumsum(2)[:, :rows, :columns] > 0
+
+
+def background_weights(class_scores: Tensor, hidden: Tensor) -> Tensor:
+    """How far an unmatched box's objectness is a mistake: not at all if its class may be there without a label."""
+    class_scores = class_scores.detach() + _TINY
+    return (class_scores * ~hidden).sum(-1) / class_scores.sum(-1)
+
+
+def class_targets(logits: Tensor, possible: Tensor) -> tuple[Tensor, Tensor]:
+    """For (N, classes) logits with a sigmoid each, the targets and their weights.
+
+    Of a coarse label's classes, the one that scores highest is taught, and the others are left alone.
+    """
+    best = logits.detach().masked_fill(~possible, -torch.inf).argmax(1, keepdim=True)
+    wanted = torch.zeros_like(logits).scatter_(1, best, 1.0)
+    return wanted, wanted + ~possible
 
 
 def aligned_iou(boxes: Tensor, labels: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from yolo_obb import config
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.overlap import trimmed
 from yolo_obb.geometry.tiles import visible_shares
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.structures import REGION, Array, Boxes
 
 _SHORTEST_LENGTH = 5  # pixels; shorter labels are ignored, as in the paper's code
 _FAINTEST_TRACE = 0.1  # of a label's area; less is background
@@ -53,12 +53,14 @@ def cropped(labels: Boxes, height: int, width: int, least_visible: float, trims:
     if not len(labels):
         return labels
     visible = visible_shares(labels.corners, (0, 0, width, height))
+    # An ignored region can be far larger than the frame, so any part of it counts.
+    shows = visible > np.where(labels.classes == REGION, 0, _FAINTEST_TRACE)
     if trims:
         labels = labels.replace(corners=trimmed(labels.corners, height, width))
     lengths = np.linalg.norm(np.diff(labels.corners[:, :3], axis=1), axis=2).max(1)
     is_centred = affine.within(labels.corners.mean(1), (width, height))
     is_usable = is_centred & (visible >= least_visible) & (lengths > _SHORTEST_LENGTH)
-    return labels.replace(ignored=labels.ignored | ~is_usable)[is_centred | (visible > _FAINTEST_TRACE)]
+    return labels.replace(ignored=labels.ignored | ~is_usable)[is_centred | shows]
 
 
 def random_pose(zoom: float, settings: config.Train, random: Generator) -> Array:

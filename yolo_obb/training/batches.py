@@ -10,16 +10,19 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from yolo_obb import config, ranks
+from yolo_obb.datasets.classes import Classes
+from yolo_obb.datasets.description import Part
 from yolo_obb.datasets.findings import Finding
 from yolo_obb.errors import InputError
-from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.geometry.rectangles import to_rectangles, upright_corners
 from yolo_obb.metadata import Metadata
 from yolo_obb.nn.heads.base import Targets
-from yolo_obb.structures import Boxes
+from yolo_obb.structures import Array, Boxes
 from yolo_obb.training.appearance import CHANGES, is_grey, restyled
 from yolo_obb.training.augment import Canvas, Piece, Sample, compose, mixed
 from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.mining import FalseAlarms
+from yolo_obb.training.night import at_night
 from yolo_obb.training.pasting import add_decoy, with_object
 from yolo_obb.training.stitching import grids
 
@@ -28,6 +31,7 @@ _PASTE_TRIES = 4
 _DECOYS = 0.5  # for each pasted object
 _STEPS_A_SIZE = 10  # in multi-scale training
 _SMALLEST_CROP, _LARGEST_CROP = 128, 1024
+UPRIGHT_DEGREES = 45  # upright labels teach angles only through turned images, so `degrees` is at least this for them
 
 
 class Place(NamedTuple):
@@ -47,16 +51,28 @@ class Batch(NamedTuple):
 class Batches(Dataset[Batch]):
     """An epoch takes each image once. With crops, it takes one for each object, and at least one an image."""
 
-    def __init__(self, images: TrainingImages, settings: config.Train, metadata: Metadata) -> None:
+    def __init__(
+        self, images: TrainingImages, settings: config.Train, metadata: Metadata, learns_angles: bool = True
+    ) -> None:
         self.images, self.settings, self.metadata = images, settings, metadata
-        self._closing_settings = _eased(settings)
         self._objects = np.flatnonzero(~images.boxes.ignored)
-        self._owners = images.split.owners
+        self._owners, parts = images.split.owners, images.split.parts
+        mostly_upright = np.bincount(parts[self._owners], images.boxes.upright * 2 - 1, len(images.parts)) > 0
+        states_turns = [bool(part.settings.keys() & {"degrees", "rotate"}) for part in images.parts]
+        self.turned_parts = mostly_upright & learns_angles & ~np.array(states_turns)
+        self._part_settings, self._closing_settings = (
+            [_for_part(settings, *entry, is_closing) for entry in zip(images.parts, self.turned_parts, strict=True)]
+            for is_closing in (False, True)
+        )
         self.false_alarms = FalseAlarms(images, settings.seed)
         # Crowded images and common classes would otherwise supply nearly all the crops.
         owners, classes = self._owners[self._objects], images.boxes.classes[self._objects]
         weights = np.bincount(owners)[owners] ** -settings.crowd_damping
-        self._draws = np.cumsum(weights * np.bincount(classes, weights)[classes] ** -0.5)
+        weights *= np.bincount(classes, weights)[classes] ** -0.5
+        # A dataset's share of the samples follows its images and its `weight`, however many labels it has.
+        self._chances = np.array([part.weight for part in images.parts])[parts]
+        weights *= np.bincount(parts, self._chances)[parts[owners]] / np.bincount(parts[owners], weights)[parts[owners]]
+        self._object_draws, self._image_draws = weights.cumsum(), self._chances.cumsum()
         self.crop = settings.crop if settings.imgsz == "native" else 0
         if settings.tile and not self.crop and self.crop is not None and images.split.sizes.max() > settings.tile:
             self.crop = max(images.scaling.scaled(settings.tile, settings.tile))  # scenes that were not cut beforehand
@@ -78,38 +94,56 @@ class Batches(Dataset[Batch]):
         return math.ceil(self.samples / self.settings.batch)
 
     def __getitem__(self, place: Place) -> Batch:
-        settings = self._closing_settings if place.is_closing else self.settings
-        seed, batch = settings.seed, settings.batch
+        by_part = self._closing_settings if place.is_closing else self._part_settings
+        split, seed, batch = self.images.split, self.settings.seed, self.settings.batch
         random = np.random.default_rng([seed, place.epoch, place.step + 1, ranks.own()])
         if self.crop:
             order = [None] * batch
         else:  # the last batch is filled from the epoch's start, so that every batch has one shape
-            shuffled = np.random.default_rng([seed, place.epoch, 0]).permutation(len(self.images))
+            shuffled = self._epoch_order(np.random.default_rng([seed, place.epoch, 0]))
             order = shuffled.take(range(place.step * batch, (place.step + 1) * batch), mode="wrap").tolist()
-        pixels, labels, files, known = [], [], [], len(self.images.split.findings)
+        pixels, labels, unlabelled, files, known = [], [], [], [], len(split.findings)
         canvas = self._canvas(place)
         for index in order[ranks.own() :: ranks.count()]:
             index, piece = self._piece(index, random)
-            sample = self._sample(piece, canvas, settings, random)
+            settings, shown = by_part[split.parts[index]], [index]
+            sample = self._sample(piece, shown, canvas, settings, random)
             if random.random() < settings.mixup:
-                other = self._sample(self._piece(None, random)[1], canvas, settings, random)
+                other = self._sample(self._another_piece(shown, random), shown, canvas, settings, random)
                 sample = mixed(sample, other, settings, random)
+            if settings.night and random.random() < settings.night:
+                sample = at_night(sample, random)
             pixels.append(restyled(sample.pixels, settings, random))
             labels.append(sample.labels)
-            files.append(self.images.split.images[index])
-        choices = grids(len(pixels), self.crop) if self.crop and settings.stitch else [(1, 1)]
+            unlabelled.append(split.unlabelled[split.parts[shown]].any(0))
+            files.append(split.images[index])
+        choices = grids(len(pixels), self.crop) if self.crop and self.settings.stitch else [(1, 1)]
         return Batch(
             torch.from_numpy(np.stack(pixels)),
-            to_targets(labels),
+            to_targets(labels, split.classes, np.array(unlabelled)),
             files,
             choices[place.step % len(choices)],
-            self.images.split.findings[known:],
+            split.findings[known:],
         )
 
-    def _sample(self, piece: Piece, canvas: Canvas, settings: config.Train, random: Generator) -> Sample:
+    def _epoch_order(self, random: Generator) -> Array:
+        """Each image once; or, with weights, as many images, each as often as its weight says."""
+        count, total = len(self.images), self._image_draws[-1]
+        evenly_spaced = (np.arange(count) + (random.random() if np.ptp(self._chances) else 0.5)) * total / count
+        return random.permutation(np.searchsorted(self._image_draws, evenly_spaced))
+
+    def _another_piece(self, shown: list[int], random: Generator) -> Piece:
+        """Its image is added to `shown`, the images of the sample."""
+        index, piece = self._piece(None, random)
+        shown.append(index)
+        return piece
+
+    def _sample(
+        self, piece: Piece, shown: list[int], canvas: Canvas, settings: config.Train, random: Generator
+    ) -> Sample:
         pieces = [piece]
         if random.random() < settings.mosaic:
-            pieces += [self._piece(None, random)[1] for _ in range(3)]
+            pieces += [self._another_piece(shown, random) for _ in range(3)]
             pieces = [pieces[i].window(*self.size, settings.visible, canvas.trims) for i in random.permutation(4)]
         shift = _CROP_JITTER if self.crop else settings.translate
         sample = compose(pieces, canvas, shift, settings, random)
@@ -130,7 +164,7 @@ class Batches(Dataset[Batch]):
         return sample
 
     def _draw_object(self, random: Generator) -> int:
-        return int(self._objects[np.searchsorted(self._draws, random.random() * self._draws[-1])])
+        return int(self._objects[_draw(self._object_draws, random)])
 
     def _canvas(self, place: Place) -> Canvas:
         (smallest, largest), stride, side = self.settings.multi_scale, self.metadata.stride, max(self.size)
@@ -149,7 +183,7 @@ class Batches(Dataset[Batch]):
         elif len(self.false_alarms) and random.random() < self.settings.mining:
             index, focus = self.false_alarms.draw(random)
         else:
-            index = int(random.integers(len(self.images))) if index is None else index
+            index = _draw(self._image_draws, random) if index is None else index
             size = self.images.sizes[index, ::-1]
             room = np.maximum(size - self.crop, 0) if self.crop else 0
             focus = size / 2 + random.uniform(-0.5, 0.5, 2) * room
@@ -158,9 +192,22 @@ class Batches(Dataset[Batch]):
         return index, Piece(image, self.images.labels(index), focus)
 
 
+def _draw(running_weights: Array, random: Generator) -> int:
+    return int(np.searchsorted(running_weights, random.random() * running_weights[-1]))
+
+
+def _for_part(settings: config.Train, part: Part, is_turned: bool, is_closing: bool) -> config.Train:
+    """The augmentation of one dataset's images."""
+    own = settings.model_copy(update=part.settings)
+    own = _eased(own) if is_closing else own
+    if is_turned:
+        return own.model_copy(update={"degrees": max(own.degrees, UPRIGHT_DEGREES), "rotate": 1.0})
+    return own
+
+
 def _eased(settings: config.Train) -> config.Train:
     """For the closing epochs, whose samples should look like the images that the model will meet."""
-    changes = ("scale", "rotate", "copy_paste", "hsv", *CHANGES)
+    changes = ("scale", "rotate", "copy_paste", "night", "hsv", *CHANGES)
     milder = {name: getattr(settings, name) * settings.close_augment for name in changes}
     return settings.model_copy(update=milder | {"mosaic": 0, "mixup": 0})
 
@@ -171,15 +218,17 @@ def _crop_for(objects: Boxes) -> int:
     return int(np.clip(math.ceil(1.5 * length / 32) * 32, _SMALLEST_CROP, _LARGEST_CROP))
 
 
-def to_targets(labels: list[Boxes]) -> Targets:
-    """One `Boxes` an image, as tensors."""
+def to_targets(labels: list[Boxes], classes: Classes, unlabelled: Array | None = None) -> Targets:
+    """One `Boxes` an image, as tensors. `unlabelled` is (images, classes): what each may hold without a label."""
     joined = Boxes.join(labels)
     images = np.repeat(np.arange(len(labels)), [len(boxes) for boxes in labels])
-    columns = (
-        images,
-        joined.corners.astype(np.float32),
-        joined.classes,
-        joined.scores.astype(np.float32),
-        joined.ignored,
-    )
+    # An object that is too hard or too cut off to learn from is no evidence against any class.
+    possible = classes.members[joined.classes] | joined.ignored[:, None]
+    if unlabelled is not None and unlabelled.any():  # as an ignored label that covers the image, for those classes
+        partial = np.flatnonzero(unlabelled.any(1))
+        everywhere = upright_corners(0, 0, config.LARGEST_INPUT, config.LARGEST_INPUT)
+        joined = Boxes.join([joined, Boxes.of([everywhere] * len(partial), ignored=True)])
+        images, possible = np.append(images, partial), np.vstack([possible, unlabelled[partial]])
+    corners, weights = joined.corners.astype(np.float32), joined.scores.astype(np.float32)
+    columns = images, corners, possible.argmax(1), weights, joined.ignored, possible, joined.upright
     return Targets(*map(torch.from_numpy, columns))

@@ -1,11 +1,13 @@
 """The training images at the scale at which the network sees them."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 
 from yolo_obb import config
+from yolo_obb.datasets.description import Part
 from yolo_obb.datasets.split import Split
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.inference.views import Scaling
@@ -19,11 +21,15 @@ _WORKABLE_LENGTHS, _BEST_LENGTH = (20, 100), 48  # pixels
 class TrainingImages:
     """Labels become their minimum-area rectangles, long edge first, which the augmentation keeps them."""
 
-    def __init__(self, split: Split, settings: config.Train) -> None:
-        self.split = split
-        zoom = _zoom_for_labels(split.boxes) if settings.zoom == "auto" else settings.zoom
+    def __init__(self, split: Split, settings: config.Train, parts: Sequence[Part] = ()) -> None:
+        """`parts` are the entries of the dataset's `datasets`, if it has any."""
+        self.split, self.parts = split, parts or [Part(data="")]
+        zooms = np.array([part.zoom for part in self.parts])[split.parts]
+        zoomed = split.boxes.replace(corners=split.boxes.corners * zooms[split.owners, None, None])
+        zoom = _zoom_for_labels(zoomed) if settings.zoom == "auto" else settings.zoom
         self.scaling = Scaling(settings.imgsz, zoom, settings.tile, settings.tile_overlap)
-        self.sizes = np.array([self.scaling.scaled(height, width) for height, width in split.sizes.tolist()])
+        sizes = np.array([self.scaling.scaled(height, width) for height, width in split.sizes.tolist()])
+        self.sizes = np.maximum((sizes * zooms[:, None]).round().astype(int), 1)
         factors = (self.sizes / split.sizes)[split.owners, None, ::-1]
         self.boxes = split.boxes.replace(corners=to_corners(to_rectangles(split.boxes.corners * factors)))
         self.object_length = max(_median_length(self.boxes), 1)

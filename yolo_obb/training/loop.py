@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +126,9 @@ class Loop:
         started = time.monotonic()
         pipeline = Pipeline(self._backend(), self.metadata, self.scoring, for_scoring=True)
         with tuned_kernels(False):
-            summary = score(self.val, detect(pipeline, self.val), self.scoring).summary()
+            summary = score(
+                self.val, detect(pipeline, self.val, np.arange(len(self.val.names))), self.scoring
+            ).summary()
         self._scoring_seconds += time.monotonic() - started
         return {name: summary[name] for name in SCORES}
 
@@ -160,6 +163,9 @@ class Loop:
 
 def _draw_batch(batch: Batch, names: list[str], path: Path) -> None:
     targets = batch.targets
-    labels = Boxes.of(targets.corners.numpy(), targets.classes.numpy(), ignored=targets.ignored.numpy())
+    # A coarse label is captioned with all its classes.
+    groups, numbers = np.unique(targets.possible.numpy(), axis=0, return_inverse=True)
+    names = ["/".join(compress(names, group)) for group in groups]
+    labels = Boxes.of(targets.corners.numpy(), numbers.ravel(), ignored=targets.ignored.numpy())
     images = batch.images[:16].flip(-1).numpy()
     write_image(path, sheet([(image, labels[targets.images.numpy() == i]) for i, image in enumerate(images)], names))

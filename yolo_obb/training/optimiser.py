@@ -11,6 +11,7 @@ from yolo_obb import config, ranks
 from yolo_obb.backends.pytorch import half_type
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.base import Targets
+from yolo_obb.nn.heads.upright_labels import oriented_targets
 from yolo_obb.nn.losses import mean_over_ranks
 from yolo_obb.training.muon import Muon
 from yolo_obb.training.precision import mixed_precision
@@ -32,7 +33,8 @@ class _Losses(nn.Module):
         with joint_statistics():
             with mixed_precision(images.device, self._half):
                 maps = self.network.maps(stitched(images, *grid))
-            return self.network.head.loss([unstitched(planes, *grid) for planes in maps], targets)
+            head, maps = self.network.head, [unstitched(planes, *grid) for planes in maps]
+            return head.loss(maps, oriented_targets(head, maps, targets))
 
 
 class _Joint(NamedTuple):

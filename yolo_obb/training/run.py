@@ -18,7 +18,7 @@ from yolo_obb.loader import describe, open_model
 from yolo_obb.metadata import Metadata
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.registry import load_plugins
-from yolo_obb.training.batches import Batches
+from yolo_obb.training.batches import UPRIGHT_DEGREES, Batches
 from yolo_obb.training.history import plot_history
 from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.loop import Loop
@@ -45,11 +45,11 @@ class Run:
         for name, split in splits.items():
             if split.boxes.ignored.all():
                 raise InputError(f"{self.dataset.file}: {name}: the images have no usable labels")
-        self.images = TrainingImages(self.train, settings)
+        self.images = TrainingImages(self.train, settings, dataset.keys.datasets)
 
     def loop(self, network: Network, metadata: Metadata) -> Loop:
         settings, is_gpu = self.settings, self.device.type == "cuda"
-        batches = Batches(self.images, settings, metadata)
+        batches = Batches(self.images, settings, metadata, network.head.predicts_angles)
         # On a CPU the convolutions need every core, and loading is a few percent of a step.
         workers = min(ranks.cores(), _MOST_WORKERS) * is_gpu if settings.workers is None else settings.workers
         self.images.hold_in_memory(settings.cache)
@@ -60,6 +60,10 @@ class Run:
             f"{batches.samples:,} {'crops' if batches.crop else 'samples'} of {width}x{height} an epoch"
             + (f", at zoom={zoom:.3g}" if (zoom := self.images.scaling.zoom) != 1 else "")
         )
+        if batches.turned_parts.any():
+            console.say(
+                f"To learn angles from upright labels, images are turned with degrees={UPRIGHT_DEGREES} or more"
+            )
         scoring = config.Val(ap=self.dataset.keys.ap, batch=8 if is_gpu else 1)
         return Loop(learner, batches, workers, self.val, scoring, metadata)
 

@@ -1,7 +1,7 @@
 """A module a label format."""
 
 from yolo_obb.datasets.description import Dataset
-from yolo_obb.datasets.formats import coco, dota, dronevehicle, label_studio, ucas_aod, voc, yolo
+from yolo_obb.datasets.formats import coco, dota, dronevehicle, label_studio, ucas_aod, visdrone, voc, yolo
 from yolo_obb.datasets.formats.base import Reader
 
 _READERS = {
@@ -11,6 +11,7 @@ _READERS = {
     "coco": coco.CocoReader,
     "ucas-aod": ucas_aod.UcasAodReader,
     "dronevehicle": dronevehicle.DroneVehicleReader,
+    "visdrone": visdrone.VisDroneReader,
     "label-studio": label_studio.LabelStudioReader,
 }
 

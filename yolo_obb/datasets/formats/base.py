@@ -22,6 +22,7 @@ class Label(NamedTuple):
     difficult: bool = False
     line: int = 0
     remark: str = ""  # what was mended; or, with no corners, why it is skipped
+    upright: bool = False  # the file has no way to give this object's angle
 
 
 class Reader(ABC):

@@ -48,7 +48,7 @@ class CocoReader(CollectionReader):
             )
 
     def _label(self, annotation: dict[str, Any]) -> Label:
-        attributes, remark = annotation.get("attributes") or {}, ""
+        attributes, remark, is_upright = annotation.get("attributes") or {}, "", False
         is_difficult = any(annotation.get(key) not in (None, 0, "0") for key in ("iscrowd", "difficult", "ignore"))
         if polygons := _polygons(annotation):
             corners = outlined(numbers(value for polygon in polygons for value in polygon))
@@ -63,7 +63,8 @@ class CocoReader(CollectionReader):
             degrees = numbers([attributes.get("rotation", 0)])[0]  # CVAT's COCO export
             corners = turned_box([left, top, left + across, top + down], degrees)
             remark = "mask read as its upright box" if annotation.get("segmentation") else ""
-        return Label(annotation["name"], corners, is_difficult, 0, remark)
+            is_upright = "rotation" not in attributes
+        return Label(annotation["name"], corners, is_difficult, 0, remark, is_upright)
 
 
 def _polygons(annotation: dict[str, Any]) -> list[list[float]]:
@@ -86,7 +87,7 @@ def to_coco(images: Sequence[tuple[str, tuple[int, int], Boxes]], names: Sequenc
                 {
                     "id": len(annotations) + 1,
                     "image_id": image_id,
-                    "category_id": int(boxes.classes[number]) + 1,
+                    "category_id": int(boxes.classes[number]) % len(names) + 1,
                     "segmentation": [boxes.corners[number].ravel().round(3).tolist()],
                     "bbox": hulls[number].round(3).tolist(),
                     "area": area,

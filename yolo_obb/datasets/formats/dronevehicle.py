@@ -28,5 +28,7 @@ class DroneVehicleReader(VocReader):
         for label in labels:
             if (name := _MISSPELT.get(str(label.name).lower())) and label.corners:
                 label = label._replace(name=name, remark=f"'{label.name}' read as '{name}'")
-            mended.append(label._replace(corners=[value - BORDER * has_border for value in label.corners]))
+            # Its `bndbox` objects are vehicles that lie along the axes, so their angle is known.
+            corners = [value - BORDER * has_border for value in label.corners]
+            mended.append(label._replace(corners=corners, upright=False))
         return mended

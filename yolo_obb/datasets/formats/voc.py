@@ -10,6 +10,7 @@ from yolo_obb.datasets.formats.cvat import CvatReader, turned_box
 from yolo_obb.datasets.formats.per_image import PerImageReader
 from yolo_obb.datasets.formats.xml_files import line_of, read_xml
 
+_ROTATION = "attributes/attribute[name='rotation']"  # in CVAT's VOC export
 _DIOR_R = [f"{axis}_{corner}" for corner in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy"]
 
 
@@ -46,7 +47,11 @@ def _label(element: Element) -> Label:
     name, line = (element.findtext("name") or "").strip(), line_of(element)
     is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "2", "true", "yes")
     corners = _corners(element)
-    return Label(name, corners, is_difficult, line, "" if corners else "object with no box, such as a point")
+    angled = ("robndbox", "polygon", "bndbox/x0", _ROTATION)
+    is_upright = all(element.find(tag) is None for tag in angled)
+    return Label(
+        name, corners, is_difficult, line, "" if corners else "object with no box, such as a point", is_upright
+    )
 
 
 def _corners(element: Element) -> list[float]:
@@ -65,7 +70,7 @@ def _corners(element: Element) -> list[float]:
     if (box := element.find("bndbox")) is not None:
         if box.find("x0") is not None:  # some converters put four corners here
             return _values(box, [f"{axis}{n}" for n in range(4) for axis in "xy"])
-        rotation = element.find("attributes/attribute[name='rotation']")  # CVAT's VOC export
+        rotation = element.find(_ROTATION)
         degrees = 0 if rotation is None else _values(rotation, ["value"])[0]
         return turned_box(_values(box, ["xmin", "ymin", "xmax", "ymax"]), degrees)
     return []

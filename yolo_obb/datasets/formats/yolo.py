@@ -29,7 +29,7 @@ class YoloReader(PerImageReader):
             if len(values) == 5:
                 x, y, half_width, half_height = values[1], values[2], values[3] / 2, values[4] / 2
                 corners = upright_corners(x - half_width, y - half_height, x + half_width, y + half_height)
-                labels.append(Label(_class(values[0], line), corners, False, line, "upright row read as a level box"))
+                labels.append(Label(_class(values[0], line), corners, line=line, upright=True))
             elif len(values) in (9, 10):
                 labels.append(Label(_class(values[0], line), values[1:9], False, line))
             else:
@@ -44,7 +44,7 @@ class YoloReader(PerImageReader):
         for label, is_in_pixels in zip(labels, in_pixels, strict=True):
             if is_in_pixels and not all(in_pixels):
                 raise LabelError("is in pixels, but other rows are in shares of the image's size", label.line)
-            if label.remark:  # it could as well be left, top, right, bottom
+            if label.upright:  # it could as well be left, top, right, bottom
                 raise LabelError("has five columns in pixels, which can be read in several ways", label.line)
         return [label._replace(remark="pixel coordinates read as pixels") for label in labels]
 

@@ -19,6 +19,7 @@ from yolo_obb.datasets.preparation.writing import ORIGIN_FILE, Layout, write_lis
 from yolo_obb.errors import InputError
 from yolo_obb.geometry.tiles import overlap_for
 from yolo_obb.reading import read_json
+from yolo_obb.structures import REGION
 
 _SHUFFLE_SHARES = (0.5, 0.7)  # where train and val end: UCAS-AOD's 755, 302 and 453 images
 
@@ -26,6 +27,8 @@ _SHUFFLE_SHARES = (0.5, 0.7)  # where train and val end: UCAS-AOD's 755, 302 and
 def ready_dataset(name: Path | None) -> Dataset:
     """The dataset, prepared now if its download is there and its folder is not."""
     dataset = read_dataset(name)
+    for part in dataset.parts:
+        ready_dataset(part.file)
     if dataset.keys.prepare and not dataset.root.exists():
         build(dataset)
     elif dataset.keys.prepare and (change := _change_since_prepared(dataset)):
@@ -71,17 +74,31 @@ def build(dataset: Dataset, download: Path | None = None, seed: int = 0) -> dict
 
 def convert(dataset: Dataset, folder: files.ResultFolder, layout: Layout) -> dict[str, Any]:
     """A copy in another format, or as tiles, with its own YAML."""
+    if dataset.parts:
+        raise InputError(f"{dataset.file}: joins several datasets. Convert each of them on its own.")
     splits = load_splits(dataset)
+    coarse = {name: members for split in splits.values() for name, members in split.classes.coarse.items()}
+    if coarse and layout.format == "yolo":
+        raise InputError(f"{dataset.file}: YOLO text cannot hold the coarse class '{min(coarse)}'. Use dota or coco.")
     if any(Path(path).is_relative_to(folder.wanted.absolute()) for split in splits.values() for path in split.images):
         raise InputError(f"{folder.wanted}: holds the dataset itself. Choose another name=.")
     summary = {}
     for name, split in splits.items():
         findings.report(split.findings)
-        if layout.format == "yolo" and (difficult := split.boxes.ignored.sum()):
+        regions = np.sum(split.boxes.classes == REGION)
+        if layout.format == "yolo" and regions:
+            console.warn(f"{name}: {regions} ignored regions become background: YOLO text has no such label")
+        if layout.format == "yolo" and (difficult := split.boxes.ignored.sum() - regions):
             console.warn(f"{name}: {difficult} difficult objects become ordinary ones: YOLO text has no such flag")
         summary[name] = {"images": write_split(split, folder.path / name, layout), "objects": split.counts()}
     keys: dict[str, Any] = {name: f"{name}/images" for name in splits}
     keys |= {"names": dataset.names, "format": layout.format, "ap": dataset.keys.ap}
+    if coarse:
+        keys["aliases"] = {name: [dataset.names[number] for number in members] for name, members in coarse.items()}
+    if any(split.boxes.upright.any() for split in splits.values()):
+        keys["boxes"] = "upright"
+    elif dataset.keys.boxes:
+        keys["boxes"] = dataset.keys.boxes
     tiling = {"tile": layout.tile, "tile_overlap": layout.tile_overlap} if layout.tile else {}
     if settings := dataset.keys.settings | tiling:
         keys["settings"] = settings

@@ -16,7 +16,7 @@ from yolo_obb.datasets.split import Split
 from yolo_obb.geometry.tiles import tile_name, tile_windows, visible_shares
 from yolo_obb.media.images import write_image
 from yolo_obb.media.listing import output_names
-from yolo_obb.structures import Boxes
+from yolo_obb.structures import REGION, Boxes
 
 ORIGIN_FILE = ".origin.json"  # what a split was prepared from, to tell when it is out of date
 _WHOLE_ENOUGH = 0.7  # of an object's area in a tile; less makes it difficult, as in DOTA's own kit
@@ -52,7 +52,7 @@ def write_split(split: Split, folder: Path, layout: Layout, chosen: Sequence[int
                 update(done)
         finally:
             pool.shutdown(cancel_futures=True)
-    _write_labels(written, split.names, folder, layout.format)
+    _write_labels(written, split.classes.label_names, folder, layout.format)
     sources = "\n".join(sorted(with_sources([split.images[index] for index in chosen])))
     if written:
         (folder / "images" / written[0].name).with_name(SOURCES_FILE).write_text(sources)
@@ -93,11 +93,17 @@ def _write_images(split: Split, index: int, folder: Path, stem: str, layout: Lay
 
 
 def _write_labels(images: list[Written], names: list[str], folder: Path, format: config.WrittenFormat) -> None:
+    """`names` are those of `Classes.label_names`, whose last is the ignored region's."""
     if format == "coco":
-        files.write_json(folder / "annotations.json", coco.to_coco(images, names), indent=None)
+        has_regions = any(REGION in labels.classes for _, _, labels in images)
+        files.write_json(
+            folder / "annotations.json", coco.to_coco(images, names if has_regions else names[:-1]), indent=None
+        )
         return
     for name, (height, width), labels in images:
         if format == "dota":
             dota.write_labels((folder / "labelTxt" / name).with_suffix(".txt"), labels, names)
         else:
-            yolo.write_labels((folder / "labels" / name).with_suffix(".txt"), labels, height, width)
+            yolo.write_labels(
+                (folder / "labels" / name).with_suffix(".txt"), labels[labels.classes != REGION], height, width
+            )

@@ -1,3 +1,3 @@
 """Heads. Nothing outside this package asks which one a model has."""
 
-from yolo_obb.nn.heads import anchor_free, csl, direct, dsc  # noqa: F401
+from yolo_obb.nn.heads import anchor_free, csl, direct, direct_softmax, dsc  # noqa: F401

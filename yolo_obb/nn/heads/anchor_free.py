@@ -16,7 +16,7 @@ from yolo_obb.architecture import Architecture
 from yolo_obb.nn.heads.base import Head, Level, Targets
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.heads.task_aligned import Grid, assign, cells_inside
-from yolo_obb.nn.losses import divisor
+from yolo_obb.nn.losses import class_targets, divisor
 from yolo_obb.nn.registry import register
 
 _CELLS_A_LABEL, _SCORE_POWER, _OVERLAP_POWER = 10, 0.5, 6.0
@@ -95,18 +95,21 @@ class OBB(Head):
         guessed = self._boxes(all_values.detach()[cell], points[place])
         guessed[:, :4] *= strides[place]
         overlap = upstream.probiou(truth[label], guessed).squeeze(-1).clamp(min=0)
-        fit = logits.detach()[cell, labels.classes[label]].sigmoid() ** _SCORE_POWER * overlap**_OVERLAP_POWER
+        scores = (logits.detach()[cell].sigmoid() * labels.possible[label]).amax(1)
+        fit = scores**_SCORE_POWER * overlap**_OVERLAP_POWER
         chosen, quality = assign(label, cell, overlap, fit, _CELLS_A_LABEL)
         cell, label = cell[chosen], label[chosen]
 
-        wanted_scores = torch.zeros_like(logits).index_put_((cell, labels.classes[label]), quality)
-        judged = grid.uncovered(ignored, len(maps[0])).float().index_put_((cell,), labels.weights[label])
+        classes, class_weights = class_targets(logits[cell], labels.possible[label])
+        wanted_scores = torch.zeros_like(logits).index_put_((cell,), classes * quality[:, None])
+        judged = (~grid.hidden(ignored, len(maps[0]))).float()
+        judged[cell] = class_weights * labels.weights[label, None]
         place, total = cell % len(points), divisor(quality.sum(), 1)
         wanted = torch.cat([truth[label, :4] / strides[place], truth[label, 4:]], 1)
         input_size = truth.new_tensor(grid.shapes[0][::-1]) * self.strides[0]
         terms = self._box_losses(all_values[cell], points[place], wanted, strides[place] / input_size)
         terms = {name: (term * quality * labels.weights[label]).sum() / total for name, term in terms.items()}
-        return terms | {"cls": cross_entropy(logits, wanted_scores, judged[:, None], reduction="sum") / total}
+        return terms | {"cls": cross_entropy(logits, wanted_scores, judged, reduction="sum") / total}
 
     def _box_losses(self, values: Tensor, cells: Tensor, wanted: Tensor, cell_share: Tensor) -> dict[str, Tensor]:
         """For each matched cell. `cell_share` is a cell's width and height as shares of the input's."""

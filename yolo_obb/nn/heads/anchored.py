@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d
 
 from yolo_obb.nn.heads.anchors import coverage, fit_anchors
-from yolo_obb.nn.heads.base import Head, Level
+from yolo_obb.nn.heads.base import Head, Level, Targets
+from yolo_obb.nn.losses import background_weights, hidden_classes
 from yolo_obb.structures import Array
 
 ANCHORS = 3  # a cell
@@ -61,6 +62,16 @@ class AnchoredHead(Head):
             scores = objectness[..., None] * by_anchor(classes) if self.nc > 1 else objectness[..., None]
             levels.append(Level(scores, planes.permute(0, 2, 3, 1)))
         return levels
+
+    @torch.no_grad()
+    def background_weights(self, level: int, features: Tensor, ignored: Targets) -> Tensor:
+        """For (batch, rows, columns, channels) features, a flat weight for each anchor's objectness if unmatched."""
+        batch, rows, columns, _ = features.shape
+        hidden = hidden_classes(ignored, self.strides[level], (batch, rows, columns)).flatten(0, 2)
+        cells = hidden.any(1).nonzero()[:, 0]
+        scores = by_anchor(self.outputs(level).classes(features.flatten(0, 2)[cells])).sigmoid()
+        weights = features.new_ones(len(hidden), ANCHORS)
+        return weights.index_put_((cells,), background_weights(scores, hidden[cells, None])).flatten()
 
     def adapt(self, corners: Array) -> str | None:
         sizes = torch.from_numpy(self.label_sizes(corners)).clamp(min=2)

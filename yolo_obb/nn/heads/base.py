@@ -21,9 +21,11 @@ class Targets(NamedTuple):
 
     images: Tensor  # (N,) position in the batch
     corners: Tensor  # (N, 4, 2) rectangles whose first edge is the long one
-    classes: Tensor  # (N,)
+    classes: Tensor  # (N,) for a coarse label, the first of its classes
     weights: Tensor  # (N,)
     ignored: Tensor  # (N,) neither object nor background
+    possible: Tensor  # (N, classes) bool: what a label may be; for an ignored one, the classes that it may hide
+    upright: Tensor  # (N,) its angle is unknown. A head's `loss` gets such a label as an oriented box.
 
     def where(self, index: Tensor) -> "Targets":
         return Targets(*(column[index] for column in self))
@@ -39,6 +41,9 @@ class Head(nn.Module, ABC):
     gains: dict[str, float]
     # Whether the gradient is that of the loss times the batch size, as YOLOv5's and later recipes assume.
     is_summed_over_batch = True
+    # Whether a box's class scores are shares of one objectness score, and so can be added up.
+    has_exclusive_classes = False
+    predicts_angles = True
 
     def __init__(self, strides: list[int], nc: int) -> None:
         super().__init__()
@@ -54,6 +59,10 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def loss(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         """Each term named in `gains`, as a float32 mean over the batch, without its gain."""
+
+    def class_scores(self, level: int, features: Tensor, scores: Tensor) -> Tensor:
+        """The (K, boxes a cell, classes) scores of selected cells, from their features and their `Level.scores`."""
+        return scores
 
     def adapt(self, corners: Array) -> str | None:
         """Fit priors such as anchors to the labels, (N, 4, 2) in input pixels. Returns what changed, to be shown."""

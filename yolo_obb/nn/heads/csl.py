@@ -13,7 +13,7 @@ from yolo_obb.nn.heads.anchored import ANCHORS, AnchoredHead, Outputs, by_anchor
 from yolo_obb.nn.heads.anchors import REACH, mismatch
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
-from yolo_obb.nn.losses import complete_iou, covered_cells, divisor
+from yolo_obb.nn.losses import class_targets, complete_iou, divisor
 from yolo_obb.nn.registry import register
 from yolo_obb.structures import Array
 
@@ -82,7 +82,7 @@ class CSLHead(AnchoredHead):
 
     def _level_loss(self, level: int, planes: Tensor, labels: Targets, ignored: Targets) -> dict[str, Tensor]:
         features, outputs, stride = planes.permute(0, 2, 3, 1).float(), self.outputs(level), self.strides[level]
-        batch, rows, columns, _ = features.shape
+        rows, columns = features.shape[1:3]
         boxes, degrees = from_corners(labels.corners)
         label, anchor, cells = match(boxes, self.anchors[level], stride, rows, columns)
         cell = (labels.images[label] * rows + cells[:, 1]) * columns + cells[:, 0]
@@ -92,8 +92,8 @@ class CSLHead(AnchoredHead):
         def logits(layer: nn.Linear) -> Tensor:
             return by_anchor(layer(matched))[torch.arange(len(anchor), device=anchor.device), anchor]
 
-        def mean_cross_entropy(layer: nn.Linear, wanted: Tensor) -> Tensor:
-            return (cross_entropy(logits(layer), wanted, reduction="none").mean(1) * shares).sum()
+        def mean_cross_entropy(values: Tensor, wanted: Tensor, weights: Tensor | None = None) -> Tensor:
+            return (cross_entropy(values, wanted, weights, reduction="none").mean(1) * shares).sum()
 
         predicted = coder.decode_boxes(logits(outputs.offsets), cells, self.anchors[level][anchor], stride)
         fit = complete_iou(predicted, boxes[label])
@@ -101,18 +101,18 @@ class CSLHead(AnchoredHead):
         objectness = outputs.objectness(features)
         slot = cell * ANCHORS + anchor
         wanted = objectness.new_zeros(objectness.numel()).scatter_reduce_(0, slot, fit.detach(), "amax")
-        unjudged = covered_cells(ignored.images, ignored.corners / stride, (batch, rows, columns))
-        judged = (~unjudged).flatten().repeat_interleave(ANCHORS).float().index_fill_(0, slot, 1)
+        judged = self.background_weights(level, features, ignored).index_fill_(0, slot, 1)
         balance = (
             _OBJECTNESS_BY_STRIDE.get(stride, (16 / stride) ** 2) * rows * columns * (stride / _REFERENCE_SIDE) ** 2
         )
 
-        one_hot = torch.eye(self.nc, device=planes.device)[labels.classes[label]]
+        class_logits = logits(outputs.classes)
+        classes = mean_cross_entropy(class_logits, *class_targets(class_logits, labels.possible[label]))
         return {
             "box": ((1 - fit) * shares).sum(),
             "obj": cross_entropy(objectness.flatten(), wanted, judged) * balance,
-            "cls": mean_cross_entropy(outputs.classes, one_hot) * (self.nc / _REFERENCE_CLASSES if self.nc > 1 else 0),
-            "angle": mean_cross_entropy(outputs.angles, coder.encode_angles(degrees)[label]),
+            "cls": classes * (self.nc / _REFERENCE_CLASSES if self.nc > 1 else 0),
+            "angle": mean_cross_entropy(logits(outputs.angles), coder.encode_angles(degrees)[label]),
         }
 
 

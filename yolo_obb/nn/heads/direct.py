@@ -1,6 +1,7 @@
 """FastDet's head: one 1x1 convolution scores every cell, and a small perceptron gives the box of a selected one."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,13 +13,26 @@ from yolo_obb.nn.heads.base import Head, Level, Targets
 from yolo_obb.nn.heads.direct_coder import CODE_LENGTH
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.heads.task_aligned import Grid, cells_inside, rank
-from yolo_obb.nn.losses import aligned_iou, divisor
+from yolo_obb.nn.losses import aligned_iou, class_targets, divisor
 from yolo_obb.nn.registry import register
 
 _FIRST_SCORE = 0.01
 _CELLS_ACROSS = 4
 _CORE, _SMALLEST_CORE = 0.7, 1.5  # the part of a label whose cells may learn it: a share of each side, and in parts
 _FALL_OFF = 6
+
+
+class Matches(NamedTuple):
+    """The parts of cells that learn a label."""
+
+    cell: Tensor  # counted through the whole batch
+    part: Tensor
+    quality: Tensor  # the score to give
+    weights: Tensor
+
+
+def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 @register
@@ -36,10 +50,7 @@ class DirectOBB(Head):
             raise ValueError(f"split must be 1, 2 or 4, not {split!r}")
         self.split, self.parts = split, split**2
         self.scores = nn.ModuleList(nn.Conv2d(channels, self.parts * nc, 1) for channels in in_channels)
-        self.boxes = nn.ModuleList(
-            nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, self.parts * CODE_LENGTH))
-            for channels in in_channels
-        )
+        self.boxes = nn.ModuleList(perceptron(channels, hidden, self.parts * CODE_LENGTH) for channels in in_channels)
         for tensor in self.scores.parameters():
             nn.init.normal_(tensor, math.log(_FIRST_SCORE) * (tensor.ndim == 1), 0.01)
 
@@ -47,7 +58,8 @@ class DirectOBB(Head):
         levels = []
         for layer, planes in zip(self.scores, maps, strict=True):
             scores = layer(planes).float().sigmoid().permute(0, 2, 3, 1)
-            levels.append(Level(scores.reshape(*scores.shape[:3], self.parts, self.nc), planes.permute(0, 2, 3, 1)))
+            by_part = scores.reshape(*scores.shape[:3], self.parts, layer.out_channels // self.parts)  # type: ignore[operator]
+            levels.append(Level(by_part, planes.permute(0, 2, 3, 1)))
         return levels
 
     def decode(self, level: int, features: Tensor, cells: Tensor) -> Tensor:
@@ -83,20 +95,29 @@ class DirectOBB(Head):
         part = down * self.split + across
         features, layer = planes.permute(0, 2, 3, 1).flatten(0, 2).float(), self.scores[level]
         logits = linear(features, layer.weight.flatten(1), layer.bias)  # type: ignore[arg-type,operator]
-        logits = logits.unflatten(1, (self.parts, self.nc))
+        logits = logits.unflatten(1, (self.parts, -1))
         codes = self.boxes[level](features.index_select(0, cell)).unflatten(1, (self.parts, CODE_LENGTH))
         codes = codes.take_along_dim(part[:, None, None], 1)[:, 0]
         overlap = aligned_iou(direct_coder.decode(codes, points), truth[label])
         errors = (codes - direct_coder.encode(truth[label], points)).abs().sum(1)
 
-        # The score to give is the box's own quality, so that NMS keeps the best.
-        wanted = torch.zeros_like(logits)
-        wanted[cell, part, labels.classes[label]] = overlap.detach() * centredness
-        judged = Grid([(rows, columns)], [stride]).uncovered(ignored, batch).float()[:, None].repeat(1, self.parts)
-        judged[cell, part] = labels.weights[label]
         weights = centredness * labels.weights[label]
-        classes = cross_entropy(logits, wanted, judged[..., None], reduction="sum")
-        return torch.stack([((1 - overlap) * weights).sum(), (errors * weights).sum(), classes, weights.sum()])
+        # The score to give is the box's own quality, so that NMS keeps the best.
+        matches = Matches(cell, part, overlap.detach() * centredness, weights)
+        hidden = Grid([(rows, columns)], [stride]).hidden(ignored, batch)
+        scores = self._score_sums(level, features, logits, hidden, matches, labels.where(label))
+        return torch.stack([((1 - overlap) * weights).sum(), (errors * weights).sum(), *scores, weights.sum()])
+
+    def _score_sums(
+        self, level: int, features: Tensor, logits: Tensor, hidden: Tensor, matches: Matches, labels: Targets
+    ) -> list[Tensor]:
+        """The loss terms after the box's. `logits` is (cells, parts, scores), and `labels` has a row for each match."""
+        place = matches.cell, matches.part
+        classes, class_weights = class_targets(logits[place], labels.possible)
+        wanted = torch.zeros_like(logits).index_put_(place, classes * matches.quality[:, None])
+        judged = (~hidden).float()[:, None].repeat(1, self.parts, 1)
+        judged[place] = class_weights * labels.weights[:, None]
+        return [cross_entropy(logits, wanted, judged, reduction="sum")]
 
 
 def _match(truth: Tensor, images: Tensor, rows: int, columns: int, split: int) -> tuple[Tensor, Tensor, Tensor]:

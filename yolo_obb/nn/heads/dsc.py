@@ -11,7 +11,7 @@ from yolo_obb.nn.heads import dsc_coder as coder
 from yolo_obb.nn.heads.anchored import ANCHORS, AnchoredHead, Outputs, by_anchor
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.nn.heads.dsc_forms import FORMS, SQUASHES
-from yolo_obb.nn.losses import complete_iou, covered_cells, upright_iou
+from yolo_obb.nn.losses import class_targets, complete_iou, upright_iou
 from yolo_obb.nn.registry import register
 from yolo_obb.structures import Array
 
@@ -44,6 +44,7 @@ class DSCHead(AnchoredHead):
             [Outputs(channels, nc, 4 + self.form.values) for channels in in_channels], in_stride, nc, anchors
         )
         self.gains = {"box": 1.0, "obj": 1.0, "cls": 1.0} | self.form.gains
+        self.predicts_angles = form != "upright"
         for level in range(len(in_stride)):
             small_start(self.outputs(level))
             nn.init.constant_(self.outputs(level).objectness.bias, _OBJECTNESS_START)
@@ -74,7 +75,7 @@ class DSCHead(AnchoredHead):
         self, level: int, planes: Tensor, labels: Targets, encoded: coder.Encoded, matches: Tensor, ignored: Targets
     ) -> dict[str, Tensor]:
         features, outputs, stride = planes.permute(0, 2, 3, 1).float(), self.outputs(level), self.strides[level]
-        batch, rows, columns, _ = features.shape
+        rows, columns = features.shape[1:3]
         axes = (torch.arange(size, device=planes.device) for size in (columns, rows))
         logits = by_anchor(outputs.offsets(features))
         hulls = self._hulls(level, logits, torch.stack(torch.meshgrid(*axes, indexing="xy"), -1)[:, :, None])
@@ -91,10 +92,7 @@ class DSCHead(AnchoredHead):
 
         on_level = matches.any(1)
         unjudged = _near_a_label(hulls.detach().flatten(1, 3), labels.images[on_level], encoded.hulls[on_level])
-        covered = covered_cells(ignored.images, ignored.corners / stride, (batch, rows, columns))
-        judged = (
-            (~unjudged.flatten() & ~covered.flatten().repeat_interleave(ANCHORS)).float().index_put_((slots,), weights)
-        )
+        judged = (self.background_weights(level, features, ignored) * ~unjudged.flatten()).index_put_((slots,), weights)
         objectness, is_object = outputs.objectness(features).flatten(), (owners >= 0).float()
         confidence = (is_object - objectness.sigmoid()).square() * cross_entropy(
             objectness, is_object, reduction="none"
@@ -102,14 +100,13 @@ class DSCHead(AnchoredHead):
 
         class_logits = by_anchor(outputs.classes(features.flatten(0, 2).index_select(0, slots // ANCHORS)))
         class_logits = class_logits[torch.arange(len(slots), device=slots.device), slots % ANCHORS]
-        one_hot = torch.eye(self.nc, device=slots.device)[labels.classes[owners[slots]]]
+        one_hot, class_weights = class_targets(class_logits, labels.possible[owners[slots]])
+        smoothed = one_hot * (1 - _SMOOTHING) + _SMOOTHING / self.nc
         predicted, image_share = hulls.flatten(0, 3)[slots], wanted.hulls[:, 2:].prod(1) / (rows * columns * stride**2)
         image_share = image_share.clamp(max=1)  # a crop may be smaller than its object
         terms = self.form.losses(logits.flatten(0, 3)[slots, 4:], predicted, wanted, image_share) | {
             "box": (2 - image_share) * (1 - complete_iou(predicted, wanted.hulls)),
-            "cls": cross_entropy(class_logits, one_hot * (1 - _SMOOTHING) + _SMOOTHING / self.nc, reduction="none").sum(
-                1
-            ),
+            "cls": cross_entropy(class_logits, smoothed, class_weights, reduction="none").sum(1),
         }
         return {name: (values * weights).sum() for name, values in terms.items()} | {"obj": (confidence * judged).sum()}
 

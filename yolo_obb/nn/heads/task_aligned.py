@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from yolo_obb.nn.heads.base import Targets
-from yolo_obb.nn.losses import covered_cells
+from yolo_obb.nn.losses import hidden_classes
 
 
 class Grid(NamedTuple):
@@ -27,13 +27,13 @@ class Grid(NamedTuple):
         strides = [torch.full((len(level), 1), stride) for level, stride in zip(cells, self.strides, strict=True)]
         return torch.cat(cells).float().to(device), torch.cat(strides).float().to(device)
 
-    def uncovered(self, boxes: Targets, batch: int) -> Tensor:
-        """A flat mask, through the whole batch, of the cells that none of the boxes touches."""
-        covered = [
-            covered_cells(boxes.images, boxes.corners / stride, (batch, *shape)).flatten(1)
+    def hidden(self, ignored: Targets, batch: int) -> Tensor:
+        """A (cells of the whole batch, classes) mask of what the ignored labels may hide."""
+        hidden = [
+            hidden_classes(ignored, stride, (batch, *shape)).flatten(1, 2)
             for shape, stride in zip(self.shapes, self.strides, strict=True)
         ]
-        return ~torch.cat(covered, 1).flatten()
+        return torch.cat(hidden, 1).flatten(0, 1)
 
 
 def cells_inside(boxes: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:

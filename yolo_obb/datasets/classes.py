@@ -1,0 +1,94 @@
+"""What a class name in a label file means: one of a dataset's classes, any of several, or an ignored region."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from yolo_obb.errors import InputError, nearest
+from yolo_obb.structures import REGION, Array
+
+REGION_NAME = "ignored-region"
+_REGION_KEYS = {"ignoredregion", "ignoredregions", "dontcare"}
+_SMALL = ["small-vehicle", "car", "van", "pickup"]
+_LARGE = ["large-vehicle", "bus", "truck", "freight-car"]
+# The coarse names of public datasets, and the classes that each can stand for. None of them labels two-wheelers.
+_COARSE = {"vehicle": _SMALL + _LARGE, "smallvehicle": _SMALL, "largevehicle": _LARGE}
+
+
+def class_key(name: str) -> str:
+    """`Freight car`, `freight_car` and `freight-car` are one class."""
+    return re.sub(r'[\s,;"_-]', "", name).casefold()
+
+
+def finer_classes(coarse_name: str, names: Sequence[str]) -> list[int]:
+    """The numbers of those `names` that a well-known coarse name, such as `vehicle`, includes."""
+    keys = set(map(class_key, _COARSE.get(class_key(coarse_name), [])))
+    return [number for number, name in enumerate(names) if class_key(name) in keys]
+
+
+@dataclass
+class Classes:
+    """A dataset's classes. A label's number counts through `names` and then through `coarse`, or is `REGION`."""
+
+    names: list[str]
+    coarse: dict[str, list[int]] = field(default_factory=dict)  # the classes that each coarse label may be
+
+    @property
+    def label_names(self) -> list[str]:
+        """By a label's number. `REGION` is -1, so it takes the last."""
+        return [*self.names, *self.coarse, REGION_NAME]
+
+    @property
+    def members(self) -> Array:
+        """(label numbers, classes) bool: which classes a label of each number may be."""
+        numbers = np.arange(len(self.names))
+        groups = [*numbers, *self.coarse.values(), numbers]
+        return np.array([np.isin(numbers, group) for group in groups])
+
+    def number_of(self, name: str, members: list[int]) -> int:
+        """The label number that stands for these classes. A new group of classes is added under `name`."""
+        if len(members) == 1:
+            return members[0]
+        if members not in self.coarse.values():
+            is_taken = name in self.names or name in self.coarse
+            self.coarse["/".join(self.names[number] for number in members) if is_taken else name] = members
+        return len(self.names) + list(self.coarse.values()).index(members)
+
+
+class ClassLookup:
+    """From a name to its label number, or to the reason that it has none."""
+
+    def __init__(
+        self, classes: Classes, aliases: Mapping[str, list[str]], ignore: Sequence[str], origin: object
+    ) -> None:
+        self._classes, self._ignored = classes, set(map(class_key, ignore))
+        self._aliases, self._regions = {}, set[str]()
+        for alias, targets in aliases.items():
+            if list(map(class_key, targets)) == [class_key(REGION_NAME)]:
+                self._regions.add(class_key(alias))
+                continue
+            for target in targets:
+                if not self._members(target):
+                    raise InputError(
+                        f"{origin}: aliases: '{target}' is not in `names`. {nearest(target, classes.names)}"
+                    )
+            self._aliases[class_key(alias)] = sorted({number for target in targets for number in self._members(target)})
+
+    def __call__(self, name: str) -> int | str:
+        key = class_key(name)
+        if key in self._ignored:
+            return f"class '{name:.60}' is under `ignore`"
+        if key in self._regions:
+            return REGION
+        if members := self._aliases.get(key) or self._members(name):
+            return self._classes.number_of(name, members)
+        return REGION if key in _REGION_KEYS else f"class '{name:.60}' is not in `names`"
+
+    def _members(self, name: str) -> list[int]:
+        names = self._classes.names
+        if name in names:
+            return [names.index(name)]
+        alike = [number for number, own in enumerate(names) if class_key(own) == class_key(name)]
+        return alike[-1:] or finer_classes(name, names)
