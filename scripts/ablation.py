@@ -16,12 +16,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from yolo_obb import YOLO, InputError, config, files
+from yolo_obb import YOLO, InputError, config
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.loader import open_model
-from yolo_obb.reading import read_json
-from yolo_obb.training.state import STATE_FILE, load_state
+from yolo_obb.training.records import STATE_FILE, load_state
+from yolo_obb.utils import files
+from yolo_obb.utils.reading import read_json
 
 SETS = {
     "mldet": ["yolov5s-obb", "mldet-step1", "mldet-step2", "mldet-step3", "mldet"],

@@ -20,20 +20,21 @@ from bench_modes import CASES, bench_modes
 from racing import Contenders, race
 from torch import Tensor
 
-from yolo_obb import YOLO, config, files
+from yolo_obb import YOLO, config
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.overlap import nms
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.inference.pipeline import Pipeline
-from yolo_obb.loader import open_model
+from yolo_obb.loader import open_model, open_pipeline
 from yolo_obb.media.images import write_image
 from yolo_obb.media.sources import Sources
 from yolo_obb.nn.deploy import Decode, folded
 from yolo_obb.nn.graph import Network
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils import files
 
 
 class EagerDenseBackend(Backend):
@@ -65,7 +66,7 @@ def bench_predict(arguments: argparse.Namespace) -> None:
     model = open_model(arguments.weights)
     choices = [{"runtime": "pytorch"}, {"runtime": "onnx"}, {"half": False}, {}]
     pipelines = [Pipeline(EagerDenseBackend(model.network), model.metadata, config.Predict())]
-    pipelines += [model.pipeline(config.Predict(device="cpu", **keys)) for keys in choices]
+    pipelines += [open_pipeline(model, config.Predict(device="cpu", **keys)) for keys in choices]
     titles = [pipeline.backend.description for pipeline in pipelines]
     titles[-1] += " (the default)"
     frames = sum(1 for _ in Sources(arguments.source))

@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 from racing import copy_for_peer, peer_model, process, race
 
-from yolo_obb import YOLO, files
+from yolo_obb import YOLO
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.geometry.rectangles import to_rectangles
@@ -25,6 +25,7 @@ from yolo_obb.media.drawing import cut_out
 from yolo_obb.media.frames import Timing
 from yolo_obb.media.images import resized, write_image
 from yolo_obb.media.video import VideoWriter
+from yolo_obb.utils import files
 
 
 class Bench:

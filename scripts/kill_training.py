@@ -12,10 +12,11 @@ from pathlib import Path
 
 import torch
 
-from yolo_obb import YOLO, config, console
-from yolo_obb.checkpoint import read_tensors
+from yolo_obb import YOLO, config
+from yolo_obb.checkpoints.native import read_tensors
 from yolo_obb.datasets.synthetic import write_dataset
 from yolo_obb.modes.train import rank_command
+from yolo_obb.utils import console
 
 
 def train(**keys: object) -> None:

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-import yolo_obb.upstream  # noqa: F401 (imports Ultralytics offline, and keeps our thread settings)
-from yolo_obb import files
+import yolo_obb.utils.upstream  # noqa: F401 (imports Ultralytics offline, and keeps our thread settings)
 from yolo_obb.backends.openvino import import_openvino
 from yolo_obb.datasets.description import read_dataset
+from yolo_obb.utils import files
 
 Contenders = dict[str, Callable[[], object]]
 

@@ -15,17 +15,18 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from yolo_obb import YOLO, files
-from yolo_obb.catalog import BUNDLED_WEIGHTS
-from yolo_obb.checkpoint import load_network, read_metadata, save_weights
+from yolo_obb import YOLO
+from yolo_obb.checkpoints.native import load_network, read_metadata, save_weights
+from yolo_obb.config.catalog import BUNDLED_WEIGHTS
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.writing import write_list
 from yolo_obb.datasets.synthetic import Scene
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.media.images import write_image
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils import files
 
 NAMES = ["car", "van", "bus", "truck", "motorcycle"]
 DATASETS = ("streets", "thermal", "visible", "dota", "vedai", "roads", "lake")

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
-from yolo_obb import YOLO, cli, console
+from yolo_obb import YOLO, cli
 from yolo_obb.datasets.synthetic import write_dataset
 from yolo_obb.loader import runtimes
+from yolo_obb.utils import console
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

@@ -10,9 +10,9 @@ from helpers import read_table, write_video
 
 from yolo_obb import config
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.table import CORNER_COLUMNS
-from yolo_obb.structures import Boxes
 from yolo_obb.tracking.camera import Pose
 from yolo_obb.tracking.follower import Follower
 from yolo_obb.tracking.ledger import Moment

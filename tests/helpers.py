@@ -14,10 +14,10 @@ from yolo_obb.datasets.classes import Classes
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.evaluation.metrics import Scorer
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.overlap import overlaps
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.media.images import write_image
-from yolo_obb.structures import Boxes
 from yolo_obb.training.batches import to_targets
 
 

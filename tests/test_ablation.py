@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from helpers import read_table, write_file
 
-from yolo_obb import catalog
-from yolo_obb.training.loop import Loop
+from yolo_obb.config import catalog
+from yolo_obb.training.loop import TrainingLoop
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "ablation.py"))
 
@@ -19,7 +19,7 @@ def test_it_picks_up_where_it_stopped(few_scenes, monkeypatch):
     write_file("plain.yaml", "base: yolov5s-obb.yaml\nwidth_multiple: 0.125")
     arguments = ["plain.yaml", "mldet-tiny.yaml", f"data={few_scenes}", "epochs=2", "batch=4", "plots=False"]
     arguments += ["--imgsz", "64", "--seeds", "0", "1"]
-    epochs, train_epoch = [], Loop._train_epoch
+    epochs, train_epoch = [], TrainingLoop._train_epoch
 
     def counted(loop, folder):
         epochs.append(folder.name)
@@ -27,7 +27,7 @@ def test_it_picks_up_where_it_stopped(few_scenes, monkeypatch):
             raise KeyboardInterrupt
         return train_epoch(loop, folder)
 
-    monkeypatch.setattr(Loop, "_train_epoch", counted)
+    monkeypatch.setattr(TrainingLoop, "_train_epoch", counted)
     assert [SCRIPT["main"](arguments) for _ in range(3)] == [130, 0, 0]
     assert len(epochs) == 2 * 2 * 2 + 1
     rows = read_table("runs/ablation/table.csv")

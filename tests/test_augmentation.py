@@ -4,12 +4,12 @@ import pytest
 from helpers import boxes, write_file, write_yaml
 
 from yolo_obb import config
+from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.media.drawing import cut_out
-from yolo_obb.metadata import Metadata
 from yolo_obb.training.augment import cropped
 from yolo_obb.training.batches import Batches, Place
 from yolo_obb.training.images import TrainingImages

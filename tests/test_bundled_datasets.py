@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from helpers import boxes, polygon_xml, read_table, tags, voc_xml, write_blank, write_file
 
-from yolo_obb import catalog, config
-from yolo_obb.checkpoint import read_metadata
+from yolo_obb import config
+from yolo_obb.checkpoints.native import read_metadata
+from yolo_obb.config import catalog
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats import yolo
 from yolo_obb.datasets.formats.dota import write_labels
@@ -17,7 +18,7 @@ from yolo_obb.datasets.preparation.mivehicle import draw
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.inference.views import Scaling
-from yolo_obb.loader import open_model
+from yolo_obb.loader import open_model, open_pipeline
 from yolo_obb.media.images import write_image
 
 VEHICLE = polygon_xml((420, 356, 40, 16, 30))
@@ -158,7 +159,10 @@ def test_dota_is_tiled_for_training_and_scored_whole(command):
     assert "save_dota=True" in command("val", 2, split="test").err
     assert command("check", data="dota.yaml", plots=False).summary["splits"]["test"]["images"] == 1
     assert command("val", imgsz=64, plots=False).summary["protocol"]["tile"] == 1024
-    assert open_model(Path(summary["model"])).pipeline(config.Predict(imgsz=640)).scaling.scaled(512, 640) == (512, 640)
+    assert open_pipeline(open_model(Path(summary["model"])), config.Predict(imgsz=640)).scaling.scaled(512, 640) == (
+        512,
+        640,
+    )
     write_file("download/train/labelTxt/P60.txt", "")
     assert "P60.txt was edited" in command("check", 2, data="dota.yaml").err
 

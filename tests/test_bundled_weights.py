@@ -8,8 +8,9 @@ import pytest
 from flights import filmed, ground
 from helpers import scored, write_video
 
-from yolo_obb import YOLO, InputError, catalog
-from yolo_obb.checkpoint import read_metadata
+from yolo_obb import YOLO, InputError
+from yolo_obb.checkpoints.native import read_metadata
+from yolo_obb.config import catalog
 from yolo_obb.datasets.synthetic import Scene
 from yolo_obb.geometry import affine
 from yolo_obb.inference.pipeline import Pipeline

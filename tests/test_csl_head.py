@@ -6,13 +6,13 @@ import torch
 from helpers import boxes, iou_matrix, random_boxes, targets_of
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.nn.deploy import Decode
 from yolo_obb.nn.heads import csl_coder as coder
 from yolo_obb.nn.heads.anchors import coverage, fit_anchors
 from yolo_obb.nn.heads.csl import CSLHead, match
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.losses import complete_iou
-from yolo_obb.structures import Boxes
 
 ANCHORS = [[20, 10, 40, 16, 300, 200]]
 
@@ -23,9 +23,9 @@ def head():
     return CSLHead([8], [8], 2, ANCHORS)
 
 
-def dense_logits(head, planes):
+def dense_logits(head, feature_map):
     """The paper's head: one convolution gives (batch, rows, columns, anchor, 5 + nc + 180)."""
-    outputs, features = head.levels[0], planes.permute(0, 2, 3, 1)
+    outputs, features = head.levels[0], feature_map.permute(0, 2, 3, 1)
     layers = outputs.offsets, outputs.objectness, outputs.classes, outputs.angles
     return torch.cat([layer(features).unflatten(-1, (3, -1)) for layer in layers], -1)
 
@@ -68,8 +68,8 @@ def test_complete_iou():
 
 
 def test_the_loss_on_matched_cells_is_the_dense_loss(head):
-    planes, label = torch.randn(2, 8, 4, 6), (21, 10, 36, 14, 30)
-    logits = dense_logits(head, planes)
+    feature_map, label = torch.randn(2, 8, 4, 6), (21, 10, 36, 14, 30)
+    logits = dense_logits(head, feature_map)
     wanted, terms = torch.zeros(2, 4, 6, 3), {"box": [], "cls": [], "angle": []}
     bell = torch.tensor([math.exp(-(min(abs(b - 120), 180 - abs(b - 120)) ** 2) / 8) for b in range(180)])
     for anchor, size in enumerate([(20, 10), (40, 16)]):
@@ -84,19 +84,19 @@ def test_the_loss_on_matched_cells_is_the_dense_loss(head):
             terms["angle"].append(cross_entropy(values[7:], bell))
     expected = {name: torch.stack(values).mean().item() for name, values in terms.items()}
     expected["obj"] = cross_entropy(logits[..., 4], wanted).item() * 4 * (32 * 48 / 640**2)
-    found = head.loss([planes], targets_of([Boxes.of(), boxes(label, classes=1)], 2))
+    found = head.loss([feature_map], targets_of([Boxes.of(), boxes(label, classes=1)], 2))
     assert {name: value.item() for name, value in found.items()} == pytest.approx(expected, rel=1e-4)
 
 
 def test_an_ignored_label_is_neither_object_nor_background(head):
-    planes = torch.randn(1, 8, 4, 6, requires_grad=True)
-    sum(head.loss([planes], targets_of([boxes((16, 12, 14, 6, 0), ignored=True)], 2)).values()).backward()
-    assert (planes.grad[0].abs().sum(0) == 0).nonzero().tolist() == [[1, 1], [1, 2]]
+    feature_map = torch.randn(1, 8, 4, 6, requires_grad=True)
+    sum(head.loss([feature_map], targets_of([boxes((16, 12, 14, 6, 0), ignored=True)], 2)).values()).backward()
+    assert (feature_map.grad[0].abs().sum(0) == 0).nonzero().tolist() == [[1, 1], [1, 2]]
 
 
 def test_decoding_selected_cells_gives_the_dense_boxes(head):
-    planes = torch.randn(2, 8, 4, 6)
-    logits = dense_logits(head, planes).detach()
+    feature_map = torch.randn(2, 8, 4, 6)
+    logits = dense_logits(head, feature_map).detach()
     scores = logits[..., 4:5].sigmoid() * logits[..., 5:7].sigmoid()
     conf = scores.amax(-1).quantile(0.8)
     image, row, column, anchor = (scores.amax(-1) > conf).nonzero().T
@@ -105,7 +105,7 @@ def test_decoding_selected_cells_gives_the_dense_boxes(head):
     sides = (2 * values[:, 2:4].sigmoid()) ** 2 * head.anchors[0, anchor]
     expected = boxes(*torch.cat([centres, sides, values[:, 7:].argmax(1, keepdim=True) - 90], 1).tolist())
     with torch.no_grad():
-        found = Decode(head)(conf, *head([planes])[0])
+        found = Decode(head)(conf, *head([feature_map])[0])
     assert found[0].tolist() == image.tolist()
     assert found[1].numpy() == pytest.approx(expected.corners, abs=1e-3)
     assert found[2].numpy() == pytest.approx(scores[image, row, column, anchor].numpy(), abs=1e-6)

@@ -8,10 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.nn.heads import dsc_coder as coder
 from yolo_obb.nn.heads.dsc import DSCHead, assign
 from yolo_obb.nn.losses import complete_iou, upright_iou
-from yolo_obb.structures import Boxes
 
 degrees = st.floats(-180, 180) | st.sampled_from([0, 45, 90, -90, 180])
 rectangles = st.tuples(st.floats(0, 2000), st.floats(0, 2000), st.floats(8, 400), st.floats(8, 400), degrees)
@@ -52,7 +52,7 @@ def test_the_loss_is_that_of_a_loop_over_slots():
     head = scrambled(DSCHead([4], [8], 2, anchors=[anchors])).float()
     head.anchors.copy_(torch.tensor([anchors]))
     labels = boxes((20, 13, 30, 12, 60), (21, 12, 36, 14, 30), classes=[0, 1], scores=[1, 0.6])
-    planes, outputs = torch.randn(2, 4, 4, 6) / 2, head.levels[0]
+    feature_map, outputs = torch.randn(2, 4, 4, 6) / 2, head.levels[0]
     truth = coder.encode(torch.tensor(labels.corners).float())
     expected, kinds = dict.fromkeys(head.gains, 0.0), set()
 
@@ -67,7 +67,7 @@ def test_the_loss_is_that_of_a_loop_over_slots():
     for image, row, column, anchor in itertools.product(range(2), range(4), range(6), range(3)):
         cell, size = torch.tensor([column, row]), torch.tensor(anchors[anchor])
         t, objectness, classes = (
-            layer(planes[image, :, row, column]).view(3, -1)[anchor].detach()
+            layer(feature_map[image, :, row, column]).view(3, -1)[anchor].detach()
             for layer in (outputs.offsets, outputs.objectness, outputs.classes)
         )
         hull = torch.cat([(1.05 * t[:2].sigmoid() - 0.025 + cell) * 8, t[2:4].exp() * size])
@@ -95,7 +95,7 @@ def test_the_loss_is_that_of_a_loop_over_slots():
         }
         expected = {name: expected[name] + labels.scores[owner] * term for name, term in terms.items()}
     assert kinds >= {"near", "negative", 1}
-    found = head.loss([planes], targets_of([Boxes.of(), labels], 2))
+    found = head.loss([feature_map], targets_of([Boxes.of(), labels], 2))
     assert {name: 2 * value.item() for name, value in found.items()} == pytest.approx(
         {name: float(value) for name, value in expected.items()}, rel=1e-4
     )

@@ -11,10 +11,10 @@ from helpers import boxes, iou_matrix, run_python, write_file
 from yolo_obb import YOLO, InputError
 from yolo_obb.backends.onnx import OnnxBackend
 from yolo_obb.datasets.synthetic import Scene, draw_vehicle, write_clip
-from yolo_obb.errors import ExportError
 from yolo_obb.export.checking import check, noise
 from yolo_obb.loader import open_model
 from yolo_obb.media.images import write_image
+from yolo_obb.utils.errors import ExportError
 
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO is for x86-64")
 SCENE = Scene(900, 320, 448).frame()[0]

@@ -7,15 +7,16 @@ import torch
 from helpers import boxes, iou_matrix, random_boxes, targets_of, write_yaml
 
 from yolo_obb import YOLO, config
-from yolo_obb.checkpoint import read_metadata
+from yolo_obb.checkpoints.native import read_metadata
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.synthetic import Scene
 from yolo_obb.export.checking import noise
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.overlap import areas, nms, trimmed
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
-from yolo_obb.geometry.tiles import visible_shares
+from yolo_obb.geometry.tiles import visible_fractions
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.loader import open_model
 from yolo_obb.media.images import write_image
@@ -23,15 +24,14 @@ from yolo_obb.nn.deploy import Decode
 from yolo_obb.nn.heads import direct_coder
 from yolo_obb.nn.heads.direct import DirectOBB
 from yolo_obb.nn.losses import aligned_iou
-from yolo_obb.structures import Boxes
-from yolo_obb.training.appearance import restyled
+from yolo_obb.training.appearance import photometric_augment
 from yolo_obb.training.augment import Sample
 from yolo_obb.training.images import TrainingImages
-from yolo_obb.training.mining import FalseAlarms
+from yolo_obb.training.mining import HardNegatives
 from yolo_obb.training.muon import Muon
-from yolo_obb.training.optimiser import Learner
 from yolo_obb.training.pasting import with_object
 from yolo_obb.training.schedule import Schedule
+from yolo_obb.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_compiling")
 IN_RADIANS = np.array([1, 1, 1, 1, np.pi / 180])
@@ -62,15 +62,15 @@ def test_the_smooth_iou_follows_the_exact_one():
 def test_each_part_of_a_cell_decodes_the_box_that_it_learnt(split):
     torch.manual_seed(0)
     head, labels = DirectOBB([16], [8], 1, split=split), boxes((18, 12, 7, 3.5, 90), (22, 12, 7, 3.5, 90))
-    planes = torch.randn(1, 16, 3, 5, requires_grad=True)
-    optimiser = torch.optim.Adam([planes, *head.parameters()])
+    feature_map = torch.randn(1, 16, 3, 5, requires_grad=True)
+    optimiser = torch.optim.Adam([feature_map, *head.parameters()])
     for step in range(200):
         optimiser.param_groups[0]["lr"] = 0.03 * (1 - step / 200)
         optimiser.zero_grad()
-        sum(head.loss([planes], targets_of([labels])).values()).backward()
+        sum(head.loss([feature_map], targets_of([labels])).values()).backward()
         optimiser.step()
     with torch.no_grad():
-        _, corners, _ = Decode(head)(torch.tensor(0.5), *head([planes])[0])
+        _, corners, _ = Decode(head)(torch.tensor(0.5), *head([feature_map])[0])
     overlaps = iou_matrix(labels.corners, corners.numpy())
     assert overlaps.max(1).min() > 0.9 and overlaps.max(0).min() > 0.9
 
@@ -86,7 +86,7 @@ def test_trimming_keeps_the_angle_and_all_that_shows():
     found = boxes((5, 50, 40, 16, 0), (50, 50, 40, 16, 30), (-4, 100, 48, 20, 50), (-99, 0, 40, 16, 0))
     cut = trimmed(found.corners, 200, 200)
     assert to_rectangles(cut[:2]) == pytest.approx(np.array([(12.5, 50, 25, 16, 0), (50, 50, 40, 16, 30)]))
-    shown = [visible_shares(corners, (0, 0, 200, 200)) * areas(corners) for corners in (found.corners, cut)]
+    shown = [visible_fractions(corners, (0, 0, 200, 200)) * areas(corners) for corners in (found.corners, cut)]
     assert shown[1] == pytest.approx(shown[0])
     assert to_rectangles(cut)[2, 4] == pytest.approx(50)
     assert areas(cut)[2] < 0.7 * 48 * 20
@@ -108,13 +108,13 @@ def test_muon_takes_pytorchs_steps(shape):
 
 def test_an_overflow_in_float16_skips_both_optimisers():
     settings = config.Train(optimizer="Muon", amp=False, nbs=1)
-    learner = Learner(open_model(Path("fastdet.yaml")).network, settings, torch.device("cpu"))
-    learner._scaler = torch.amp.GradScaler("cpu")
-    before = [tensor.clone() for tensor in learner.network.parameters()]
-    learner.learn(torch.from_numpy(noise(2, 64, 64)), targets_of([boxes((30, 30, 40, 16, 0))] * 2), (1, 1))
-    next(learner.network.parameters()).grad[0] = torch.nan
-    learner.update(Schedule(settings, 1))
-    torch.testing.assert_close(list(learner.network.parameters()), before, atol=0, rtol=0)
+    trainer = Trainer(open_model(Path("fastdet.yaml")).network, settings, config.LossGains(), torch.device("cpu"))
+    trainer._scaler = torch.amp.GradScaler("cpu")
+    before = [tensor.clone() for tensor in trainer.network.parameters()]
+    trainer.learn(torch.from_numpy(noise(2, 64, 64)), targets_of([boxes((30, 30, 40, 16, 0))] * 2), (1, 1))
+    next(trainer.network.parameters()).grad[0] = torch.nan
+    trainer.update(Schedule(settings, 16, 1))
+    torch.testing.assert_close(list(trainer.network.parameters()), before, atol=0, rtol=0)
 
 
 def test_a_pasted_object_lies_in_its_label_and_covers_no_other():
@@ -139,7 +139,7 @@ def test_a_pasted_object_lies_in_its_label_and_covers_no_other():
 def test_each_change_of_appearance_moves_nothing(name):
     image = Scene(1).frame()[0]
     image = image[..., [1, 1, 1]].copy() if name == "invert" else image
-    changed = restyled(image, config.Train(hsv=0, **{name: 1}), np.random.default_rng(1))[..., ::-1]
+    changed = photometric_augment(image, config.Train(hsv=0, **{name: 1}), np.random.default_rng(1))[..., ::-1]
     assert (changed != image).mean() > 0.05
     edges = [np.abs(cv2.Laplacian(cv2.blur(one.mean(2), (5, 5)), -1)) for one in (image, changed)]
     assert cv2.phaseCorrelate(*edges)[0] == pytest.approx((0, 0), abs=0.6)
@@ -154,7 +154,7 @@ def test_mining_keeps_false_alarms_and_no_labelled_object(few_scenes):
             corners = Boxes.join([images.labels(index), boxes((-50, 10 * index, 20, 8, 0))]).corners
             return Candidates(np.zeros(len(corners), int), corners, np.full((len(corners), 1), 0.9))
 
-    alarms, random = FalseAlarms(images, 0), np.random.default_rng(0)
+    alarms, random = HardNegatives(images, 0), np.random.default_rng(0)
     for expected in (2, 4, 4):
         alarms.search(SeesEveryLabel(), open_model(None).metadata, 1.5 * 160**2)
         assert len(alarms) == expected

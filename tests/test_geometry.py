@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.overlap import areas, nms
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
-from yolo_obb.structures import Boxes
 
 # Small whole numbers give shared corners, collinear edges, bow-ties and dents.
 awkward_quads = arrays(np.float64, (3, 4, 2), elements=st.integers(0, 6))
@@ -102,7 +102,7 @@ def test_nms_of_30000_candidates_stays_under_500_mb():
 import numpy as np
 from yolo_obb.geometry.overlap import nms
 from yolo_obb.geometry.rectangles import to_corners
-from yolo_obb.structures import Boxes
+from yolo_obb.geometry.boxes import Boxes
 random = np.random.default_rng(0)
 found = Boxes.of(to_corners(random.uniform((0, 0, 20, 8, -90), (1024, 1024, 60, 20, 90), (30_000, 5))))
 kept = len(nms(found, 0.5))

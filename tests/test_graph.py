@@ -6,7 +6,7 @@ import torch
 from helpers import write_file
 
 from yolo_obb import YOLO, InputError
-from yolo_obb.architecture import read_architecture
+from yolo_obb.config.architecture import read_architecture
 from yolo_obb.nn import registry
 from yolo_obb.nn.graph import Network
 

@@ -7,8 +7,8 @@ from yolo_obb import YOLO
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.rectangles import upright_corners, upright_hulls
-from yolo_obb.structures import Boxes
 
 BODY = """
 reg_max: {bins}

@@ -16,13 +16,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
-from yolo_obb import InputError, catalog, cli, config
-from yolo_obb.architecture import read_architecture
-from yolo_obb.checkpoint import read_metadata
+from yolo_obb import InputError, cli, config
+from yolo_obb.checkpoints.native import read_metadata
+from yolo_obb.config import catalog
+from yolo_obb.config.architecture import read_architecture
+from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import read_predictions
 from yolo_obb.inference.table import COLUMNS
-from yolo_obb.metadata import Metadata
 from yolo_obb.tracking.saved import CAMERA_COLUMNS, SavedDetections, read_moments
 from yolo_obb.tracking.survey import Survey
 

@@ -11,7 +11,7 @@ from torch.nn import functional as f
 from torch.testing import assert_close
 from torchvision.ops import deform_conv2d
 
-from yolo_obb.checkpoint import read_tensors
+from yolo_obb.checkpoints.native import read_tensors
 from yolo_obb.nn.blocks.backbone import Backbone
 from yolo_obb.nn.blocks.channel_split import CSA, CSADRF
 from yolo_obb.nn.blocks.conditional import ConditionalConv
@@ -84,7 +84,7 @@ def test_the_backbone_is_timms_network():
     block.load_pretrained(Path("weights.safetensors"))
     x = torch.rand(1, 3, 64, 96)
     mean, deviation = (torch.tensor(classifier.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
-    assert [tuple(planes.shape[1:]) for planes in block(x)] == [(32, 8, 12), (96, 4, 6), (1280, 2, 3)]
+    assert [tuple(feature_map.shape[1:]) for feature_map in block(x)] == [(32, 8, 12), (96, 4, 6), (1280, 2, 3)]
     assert_close(block(x)[2], classifier.forward_features((x - mean) / deviation), atol=1e-3, rtol=0)
 
 

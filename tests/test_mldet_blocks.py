@@ -10,8 +10,7 @@ from torch.testing import assert_close
 from yolo_obb.nn.blocks.assemble_disperse import AssembleDisperse
 from yolo_obb.nn.blocks.context_guided import C2fContextGuided
 from yolo_obb.nn.blocks.involution import LKCInvolution, involve
-from yolo_obb.nn.blocks.separable import SeparableConv
-from yolo_obb.nn.blocks.sppfx import SPPFX
+from yolo_obb.nn.blocks.standard import SPPFX, SeparableConv
 
 
 def unit(x, layer, activation=f.silu, **options):

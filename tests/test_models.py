@@ -8,16 +8,17 @@ import pytest
 import torch
 from helpers import boxes, calibrate, random_boxes, targets_of, write_file
 
-from yolo_obb import YOLO, catalog
-from yolo_obb.architecture import read_architecture
+from yolo_obb import YOLO
 from yolo_obb.backends.onnx import OnnxBackend
 from yolo_obb.backends.pytorch import PyTorchBackend
+from yolo_obb.config import catalog
+from yolo_obb.config.architecture import read_architecture
 from yolo_obb.export.onnx import to_onnx
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.loader import describe
 from yolo_obb.nn.deploy import folded
 from yolo_obb.nn.graph import Network
-from yolo_obb.structures import Boxes
-from yolo_obb.training.precision import mixed_precision
+from yolo_obb.training.cpu import mixed_precision
 
 BUNDLED = sorted(path.name for path in catalog.bundled("models").glob("*.yaml"))
 BUNDLED += ["yolov8n-obb.yaml", "yolo11n-obb.yaml", "yolo26n-obb.yaml"]

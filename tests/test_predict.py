@@ -15,11 +15,11 @@ from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.synthetic import Scene
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
-from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.outputs import Outputs
 from yolo_obb.inference.results import Result
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
+from yolo_obb.utils.prefetch import prefetch
 
 SCENE, LABELS = Scene(5000, 250, 330).frame()
 SMALL = SCENE[:64, :96].copy()
@@ -175,7 +175,7 @@ def test_a_stage_runs_only_a_little_ahead_and_passes_errors_on():
         raise ValueError("from the thread")
 
     with pytest.raises(ValueError, match="from the thread"):
-        for expected, number in enumerate(ahead(numbers(), depth=2)):
+        for expected, number in enumerate(prefetch(numbers(), depth=2)):
             assert number == expected >= len(made) - 4
 
 

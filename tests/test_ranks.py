@@ -11,17 +11,18 @@ import pytest
 import torch
 from helpers import read_table, run_python, write_file
 
-from yolo_obb.checkpoint import read_tensors
+from yolo_obb.checkpoints.native import read_tensors
 from yolo_obb.datasets.synthetic import write_clip
 
 GRADIENTS = """
 from pathlib import Path
 import torch
-from helpers import calibrate, random_boxes
-from yolo_obb import config, ranks
-from yolo_obb.architecture import read_architecture
+from helpers import calibrate, random_boxes, targets_of
+from yolo_obb import config
+from yolo_obb.utils import distributed
+from yolo_obb.config.architecture import read_architecture
 from yolo_obb.nn.graph import Network
-from yolo_obb.training.optimiser import Learner
+from yolo_obb.training.trainer import Trainer
 
 def gradients():
     found = {}
@@ -31,17 +32,17 @@ def gradients():
         images = torch.randint(256, (4, 96, 96, 3), dtype=torch.uint8)
         calibrate(network, torch.randint(256, (2, 64, 64, 3), generator=torch.Generator().manual_seed(1)))
         labels = [random_boxes(count, 96, count, classes=2) for count in (9, 0, 4, 1)]
-        own = slice(ranks.own(), None, ranks.count())
-        learner = Learner(network, config.Train(amp=False), torch.device("cpu"))
+        own = slice(distributed.rank(), None, distributed.world_size())
+        trainer = Trainer(network, config.Optimizer(amp=False), config.LossGains(), torch.device("cpu"))
         for module in network.modules():
             module.training = "Drop" not in type(module).__name__
-        learner.learn(images[own], targets_of(labels[own], 2), (1, 1))
+        trainer.learn(images[own], targets_of(labels[own], 2), (1, 1))
         found[name] = torch.cat([tensor.grad.flatten() for tensor in network.parameters()])
         found[f"{name} statistics"] = torch.cat([tensor.flatten().float() for tensor in network.buffers()])
     return found
 
 if __name__ == "__main__":
-    torch.save(gradients(), f"rank{ranks.own()}.pt")
+    torch.save(gradients(), f"rank{distributed.rank()}.pt")
 """
 
 

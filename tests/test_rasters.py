@@ -18,10 +18,10 @@ LABELS = LABELS[~LABELS.ignored]
 UTM = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.12, 0, 500_000, 0, -0.12, 5_000_000)}
 
 
-def write_tiff(planes, **keys):
-    bands, height, width = planes.shape
-    with rasterio.open("map.tif", "w", "GTiff", width, height, bands, dtype=planes.dtype, **UTM | keys) as file:
-        file.write(planes)
+def write_tiff(feature_map, **keys):
+    bands, height, width = feature_map.shape
+    with rasterio.open("map.tif", "w", "GTiff", width, height, bands, dtype=feature_map.dtype, **UTM | keys) as file:
+        file.write(feature_map)
 
 
 def recall(result, offset=0):
@@ -55,9 +55,9 @@ def test_geojson_is_in_wgs84_with_true_metres(place, command):
 
 
 def test_windows_without_data_are_skipped(monkeypatch):
-    planes = np.zeros((3, 4500, 4500), np.uint8)
-    planes[:, 1000:1384, 1000:1512] = SCENE[..., ::-1].transpose(2, 0, 1).clip(1)
-    write_tiff(planes, nodata=0, tiled=True, compress="deflate")
+    feature_map = np.zeros((3, 4500, 4500), np.uint8)
+    feature_map[:, 1000:1384, 1000:1512] = SCENE[..., ::-1].transpose(2, 0, 1).clip(1)
+    write_tiff(feature_map, nodata=0, tiled=True, compress="deflate")
     views, pixels = [], Pipeline._pixels
     monkeypatch.setattr(Pipeline, "_pixels", lambda self, batch: views.append(batch) or pixels(self, batch))
     (result,) = YOLO()("map.tif", tile=512, zoom=1)
@@ -67,9 +67,9 @@ def test_windows_without_data_are_skipped(monkeypatch):
 
 
 def test_sixteen_bits_and_a_fourth_band():
-    planes = SCENE[..., [2, 1, 0, 0]].transpose(2, 0, 1).astype(np.uint16) * 8 + 7000
-    planes[:, :8] = 65535
-    write_tiff(planes, nodata=65535)
+    feature_map = SCENE[..., [2, 1, 0, 0]].transpose(2, 0, 1).astype(np.uint16) * 8 + 7000
+    feature_map[:, :8] = 65535
+    write_tiff(feature_map, nodata=65535)
     assert recall(YOLO()("map.tif")[0]) > 0.85
 
 
@@ -87,8 +87,8 @@ def test_a_cut_raster_is_named(command):
 
 def test_damaged_tiles_under_a_whole_overview_cost_only_their_windows(command, monkeypatch):
     monkeypatch.setattr(rasters, "_OVERVIEW_SIDE", 256)
-    planes = np.tile(SCENE[..., ::-1].transpose(2, 0, 1), (1, 1, 2))
-    write_tiff(planes, tiled=True, blockxsize=128, blockysize=128, compress="deflate")
+    feature_map = np.tile(SCENE[..., ::-1].transpose(2, 0, 1), (1, 1, 2))
+    write_tiff(feature_map, tiled=True, blockxsize=128, blockysize=128, compress="deflate")
     with rasterio.open("map.tif", "r+") as file:
         file.build_overviews([4])
         start = int(file.get_tag_item("BLOCK_OFFSET_7_0", "TIFF", 1))

@@ -9,12 +9,13 @@ import torch
 from helpers import boxes, iou_matrix, run_python, write_file
 from safetensors.numpy import save_file
 
-from yolo_obb import YOLO, files
+from yolo_obb import YOLO
 from yolo_obb.backends.onnx import OnnxBackend
 from yolo_obb.backends.pytorch import PyTorchBackend
-from yolo_obb.cache import Cache
-from yolo_obb.checkpoint import load_network, read_metadata
+from yolo_obb.checkpoints.native import load_network, read_metadata
 from yolo_obb.datasets.synthetic import Scene, draw_vehicle
+from yolo_obb.utils import files
+from yolo_obb.utils.cache import Cache
 
 RUNTIMES = ["pytorch", "onnx", *(["openvino"] if find_spec("openvino") else [])]
 

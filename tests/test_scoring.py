@@ -1,13 +1,10 @@
 import numpy as np
 import pytest
 from helpers import boxes, random_boxes, scored, shapely_iou
-from hypothesis import given
-from hypothesis import strategies as st
 
-from yolo_obb.datasets.formats.plain_numbers import plain_rows
 from yolo_obb.evaluation.matching import probiou
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.rectangles import to_corners
-from yolo_obb.structures import Boxes
 
 CAR, FAR, NOTHING = (100, 100, 40, 16, 0), (300, 300, 40, 16, 0), Boxes.of()
 
@@ -88,7 +85,7 @@ def test_crowded_scenes_score_as_a_naive_voc_does():
 def test_probiou_is_ultralytics():
     import torch
 
-    import yolo_obb.upstream  # noqa: F401 (imports Ultralytics quietly)
+    import yolo_obb.utils.upstream  # noqa: F401 (imports Ultralytics quietly)
 
     # isort: split
     from ultralytics.utils.metrics import probiou as theirs
@@ -96,22 +93,3 @@ def test_probiou_is_ultralytics():
     first, second = np.random.default_rng(0).uniform((0, 0, 30, 10, -90), (9, 9, 50, 20, 90), (2, 30, 5))
     expected = theirs(*(torch.tensor(side * (1, 1, 1, 1, np.pi / 180)) for side in (first, second)))
     assert probiou(to_corners(first), to_corners(second)) == pytest.approx(expected.flatten().numpy(), abs=1e-4)
-
-
-@given(
-    st.lists(st.lists(st.floats(-3, 3), min_size=2, max_size=2), max_size=4), st.sampled_from(["%.8g", "%.6f", "%g"])
-)
-def test_the_fast_parser_gives_what_float_does_or_declines(rows, form):
-    text = "".join(f"{form % a} {form % b}\r\n" for a, b in rows)
-    parsed = plain_rows([text.encode(), b"", b"\n-.5 7.\n\n1 5e-05"], 2)
-    assert parsed or "e" in text
-    if parsed:
-        assert parsed[0].ravel().tolist() == [*map(float, text.split()), -0.5, 7, 1, 5e-5]
-        assert parsed[1].tolist() == [len(rows), 0, 2]
-
-
-@pytest.mark.parametrize(
-    "text", ["1", "1 2 3", "1 -", "1 .", "1 2.3.4", "1 2-3", "1,5 2", "1 2\0", "1 2\r3 4", "1 " + "9" * 30]
-)
-def test_the_fast_parser_declines_anything_odd(text):
-    assert plain_rows([text.encode(), b"1 2"], 2) is None

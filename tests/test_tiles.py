@@ -7,13 +7,13 @@ import shapely
 from helpers import boxes, iou_matrix, random_boxes, scored
 
 from yolo_obb.datasets.synthetic import Scene
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.overlap import nms
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.geometry.tiles import merge_tiles, tile_windows
 from yolo_obb.inference.submission import Submission
 from yolo_obb.inference.views import Scaling
 from yolo_obb.media.images import write_image
-from yolo_obb.structures import Boxes
 
 TWO_TILES = tile_windows(1024, 1848, 1024, 200)
 

@@ -13,15 +13,16 @@ import torch
 import yaml
 from helpers import boxes, read_table, write_file, write_yaml
 
-from yolo_obb import YOLO, catalog, config
+from yolo_obb import YOLO, config
 from yolo_obb.backends.onnx import import_onnxruntime
-from yolo_obb.checkpoint import read_metadata, read_tensors
+from yolo_obb.checkpoints.native import read_metadata, read_tensors
+from yolo_obb.config import catalog
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.media.images import write_image
-from yolo_obb.training.loop import Loop
-from yolo_obb.training.precision import mixed_precision
+from yolo_obb.training.cpu import mixed_precision
+from yolo_obb.training.loop import TrainingLoop
+from yolo_obb.training.records import load_state
 from yolo_obb.training.schedule import Schedule
-from yolo_obb.training.state import load_state
 from yolo_obb.training.stitching import grids, stitched, unstitched
 
 pytestmark = pytest.mark.usefixtures("no_compiling")
@@ -71,7 +72,7 @@ def test_it_learns_the_angle_of_squares(name, epochs, tmp_path):
 def test_two_epochs_and_two_resumed_equal_four_straight(recipe, command, brief, monkeypatch):
     write_file("paper.yaml", "base: mldet.yaml\nwidth_multiple: 0.25")
     command("train", epochs=4, name="straight", **brief | recipe)
-    train_epoch = Loop._train_epoch
+    train_epoch = TrainingLoop._train_epoch
 
     def interrupted_in_the_third(loop, folder):
         losses = train_epoch(loop, folder)
@@ -80,7 +81,7 @@ def test_two_epochs_and_two_resumed_equal_four_straight(recipe, command, brief, 
         return losses
 
     with monkeypatch.context() as patch:
-        patch.setattr(Loop, "_train_epoch", interrupted_in_the_third)
+        patch.setattr(TrainingLoop, "_train_epoch", interrupted_in_the_third)
         command("train", 130, epochs=4, **brief | recipe)
     assert len(read_table("runs/train/exp/results.csv")) == 2
     assert "keeps its lr0" in command("train", 2, resume=True, lr0=0.5).err
@@ -161,11 +162,13 @@ def test_time_ends_the_run_with_the_schedule_complete(command, brief):
 
 def test_the_papers_schedule():
     recipe = yaml.safe_load((catalog.bundled("models") / "mldet.yaml").read_text())["recipe"]
-    start, warm, middle, end = (Schedule(config.Train(**recipe), 300, steps) for steps in (0, 999, 22_500, 45_000))
-    assert (start.warmth, start.accumulation, warm.warmth, warm.accumulation) == (0.001, 1, 1, 8)
+    start, warm, middle, end = (
+        Schedule(config.Train(**recipe), recipe["batch"], 300, steps) for steps in (0, 999, 22_500, 45_000)
+    )
+    assert (start.warmup_fraction, start.accumulation, warm.warmup_fraction, warm.accumulation) == (0.001, 1, 1, 8)
     assert (start.rate, middle.rate, end.rate) == pytest.approx((0.01, 0.006, 0.002))
-    short = Schedule(config.Train(**recipe | {"epochs": 2}), 300, 60)
-    assert (short.warmth, short.accumulation) == (1, 1)
+    short = Schedule(config.Train(**recipe | {"epochs": 2}), recipe["batch"], 300, 60)
+    assert (short.warmup_fraction, short.accumulation) == (1, 1)
 
 
 def test_fine_tuning_on_other_classes_keeps_all_but_the_class_layer(command, brief, weights):

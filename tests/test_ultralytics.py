@@ -9,12 +9,12 @@ import pytest
 import torch
 from helpers import calibrate, random_boxes, targets_of, write_file
 
-import yolo_obb.upstream  # noqa: F401 (imports Ultralytics offline)
+import yolo_obb.utils.upstream  # noqa: F401 (imports Ultralytics offline)
 from yolo_obb import YOLO, config
-from yolo_obb.checkpoint import read_tensors
+from yolo_obb.checkpoints.native import read_tensors
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
-from yolo_obb.loader import open_model
-from yolo_obb.structures import Boxes
+from yolo_obb.loader import open_model, open_pipeline
 
 FAMILIES = ["yolov8n-obb", "yolo11n-obb", "yolo26n-obb"]
 IMAGES = np.random.default_rng(0).integers(256, size=(2, 96, 160, 3), dtype=np.uint8)
@@ -37,7 +37,7 @@ def test_an_imported_checkpoint_gives_their_boxes(name):
     path, theirs = their_checkpoint(name)
     theirs.end2end = False
     expected = theirs(PLANES[:1])[0][0].T.detach().numpy()
-    found = open_model(path).pipeline(config.Predict(runtime="onnx")).backend(IMAGES[:1], -1)
+    found = open_pipeline(open_model(path), config.Predict(runtime="onnx")).backend(IMAGES[:1], -1)
     corners = to_corners(np.column_stack([expected[:, :4], np.degrees(expected[:, -1])]))
     assert corners.std(0).min() > 10
     assert np.abs(found.corners - corners).max() < 0.1

@@ -9,20 +9,20 @@ import torch
 from helpers import boxes, iou_matrix, load, scored, tags, voc_xml, write_blank, write_file, write_yaml
 
 from yolo_obb import YOLO, InputError, config
+from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets.classes import Classes
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.evaluation.scoring import pair_classes
+from yolo_obb.geometry.boxes import REGION, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles, upright_boxes, upright_hulls
-from yolo_obb.metadata import Metadata
 from yolo_obb.nn.heads.anchor_free import OBB26
 from yolo_obb.nn.heads.csl import CSLHead
 from yolo_obb.nn.heads.direct import DirectOBB
 from yolo_obb.nn.heads.direct_softmax import DirectSoftmaxOBB
 from yolo_obb.nn.heads.dsc import DSCHead
 from yolo_obb.nn.heads.upright_labels import inscribed_rectangles, oriented_targets
-from yolo_obb.structures import REGION, Boxes
 from yolo_obb.training.augment import Sample, cropped
 from yolo_obb.training.batches import Batches, Place, to_targets
 from yolo_obb.training.images import TrainingImages
@@ -244,10 +244,10 @@ def test_upright_labels_turn_the_images():
 @pytest.mark.parametrize("name", HEADS)
 def test_a_label_teaches_what_it_knows_and_no_more(name):
     torch.manual_seed(0)
-    head, planes = HEADS[name](), torch.randn(1, 16, 6, 6)
+    head, feature_map = HEADS[name](), torch.randn(1, 16, 6, 6)
 
     def loss(labels, unlabelled=None):
-        terms = head.loss([planes], to_targets([labels], HEAVY, unlabelled))
+        terms = head.loss([feature_map], to_targets([labels], HEAVY, unlabelled))
         return sum(terms[term] * gain for term, gain in head.gains.items())
 
     car, bus, truck, heavy = (boxes((20, 20, 24, 12, 0), classes=number) for number in range(4))

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from yolo_obb.errors import InputError
+from yolo_obb.utils.errors import InputError
 
 if TYPE_CHECKING:
     from yolo_obb.api import YOLO

@@ -9,8 +9,9 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
-from yolo_obb import config, console, ranks
-from yolo_obb.errors import InputError, explained, nearest
+from yolo_obb import config
+from yolo_obb.utils import console, distributed
+from yolo_obb.utils.errors import InputError, explained, nearest
 
 DONE, SOME_UNREADABLE, MISTAKE, INTERRUPTED = 0, 1, 2, 130
 _HELP = {"-h", "--help", "help"}
@@ -53,13 +54,13 @@ def _run(arguments: list[str]) -> int:
     keys = _keys(pairs, config.MODES[mode])
     prints_json = config.Terminal.parse({"json": keys.pop("json", False)}).prints_json
     settings = config.MODES[mode].parse(keys)
-    console.set_verbose(settings.verbose and not ranks.own())
+    console.set_verbose(settings.verbose and not distributed.rank())
     with redirect_stdout(sys.stderr):  # whatever a plugin or library prints is not the summary
         summary = importlib.import_module(f"yolo_obb.modes.{mode}").command(settings)
-    if prints_json and not ranks.own():
+    if prints_json and not distributed.rank():
         print(json.dumps(summary))
     # torchrun stops every rank when one fails, and rank 0 may still be writing.
-    return SOME_UNREADABLE if summary.get("unreadable") and not ranks.own() else DONE
+    return SOME_UNREADABLE if summary.get("unreadable") and not distributed.rank() else DONE
 
 
 def _keys(pairs: list[str], mode: type[config.Schema]) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from yolo_obb import console
-from yolo_obb.backends.pytorch import PyTorchBackend, tuned_kernels
-from yolo_obb.errors import first_line
+from yolo_obb.backends.pytorch import PyTorchBackend, cudnn_benchmark
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.backend import Candidates
 from yolo_obb.nn.graph import Network
-from yolo_obb.structures import Array
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import first_line
 
 _MOST_GRAPHS = 8  # each holds memory for one shape of input; further shapes run a layer at a time
 _USES_TO_CAPTURE = 3  # so that stills of many sizes do not use them up
@@ -49,7 +49,7 @@ def _captured(stage: _Stage, example: Tensor, device: torch.device) -> _Stage:
     with torch.cuda.device(device):
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream), tuned_kernels():
+        with torch.cuda.stream(stream), cudnn_benchmark():
             for _ in range(2):  # cuDNN chooses its kernels, which it cannot do during capture
                 stage(uploaded)
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):

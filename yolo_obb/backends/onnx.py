@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from yolo_obb.errors import InputError, first_line
+from yolo_obb.config.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.backend import Backend, Candidates
-from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
-from yolo_obb.structures import Array
+from yolo_obb.utils.errors import InputError, first_line
 
 INPUTS = ("images", "conf")
 OUTPUTS = ("image", "corners", "scores")

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from yolo_obb.backends.onnx import INPUTS, STAGE_BORDER
-from yolo_obb.cache import Cache
-from yolo_obb.errors import InputError
+from yolo_obb.config.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.backend import Backend, Candidates
-from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
-from yolo_obb.structures import Array
+from yolo_obb.utils.cache import Cache
+from yolo_obb.utils.errors import InputError
 
 MODEL_FILE = "model.xml"
 # A graph compiled for one shape is a third faster. Past this many, the rest share one that takes any shape.

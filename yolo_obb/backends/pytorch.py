@@ -7,16 +7,16 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from yolo_obb import ranks
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.nn.deploy import Decode, Score, folded
 from yolo_obb.nn.graph import Network
-from yolo_obb.structures import Array
+from yolo_obb.utils import distributed
+from yolo_obb.utils.errors import InputError
 
 
 def choose_device(name: str) -> torch.device:
-    if "," in (name := ranks.own_device(name)):
+    if "," in (name := distributed.local_device(name)):
         raise InputError(f"device={name}: this runs on one device")
     if name == "auto":
         return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
@@ -36,7 +36,7 @@ def half_type(device: torch.device, training: bool = False) -> torch.dtype | Non
 
 
 @contextmanager
-def tuned_kernels(tunes: bool = True) -> Iterator[None]:
+def cudnn_benchmark(tunes: bool = True) -> Iterator[None]:
     """cuDNN then times its kernels on each new shape, which pays only where shapes recur."""
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, tunes
     try:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from yolo_obb.errors import InputError, nearest
-from yolo_obb.structures import REGION, Array
+from yolo_obb.geometry.boxes import REGION, Array
+from yolo_obb.utils.errors import InputError, nearest
 
 REGION_NAME = "ignored-region"
 _REGION_KEYS = {"ignoredregion", "ignoredregions", "dontcare"}

@@ -8,8 +8,8 @@ from yolo_obb.datasets.classes import Classes, ClassLookup
 from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.findings import Finding
 from yolo_obb.datasets.split import Split
-from yolo_obb.errors import InputError
-from yolo_obb.structures import REGION, Boxes
+from yolo_obb.geometry.boxes import REGION, Boxes
+from yolo_obb.utils.errors import InputError
 
 
 def combined(dataset: Dataset, splits: Sequence[tuple[int, Split]]) -> Split:

@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from yolo_obb import catalog, config
+from yolo_obb import config
+from yolo_obb.config import catalog
 from yolo_obb.datasets.classes import class_key, finer_classes
-from yolo_obb.errors import InputError
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import as_spelled, files_under, stem, suffix
-from yolo_obb.reading import read_text, read_yaml
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.reading import read_text, read_yaml
 
 SPLITS = ("train", "val", "test")
 _DEEPEST_BASE = 8
@@ -221,7 +222,7 @@ def _with_parts(file: Path, keys: Keys) -> Dataset:
     for entry in keys.datasets:
         origin = f"{file}: datasets: {entry.data}: settings"
         settings = config.suggestions(entry.settings, origin)
-        if others := settings.keys() - config.AUGMENTATION_KEYS:
+        if others := settings.keys() - config.Augmentation.model_fields.keys():
             raise InputError(f"{origin}: '{min(others)}' holds for a whole run. Only augmentation can differ.")
         entries.append(entry.model_copy(update={"settings": settings}))
     parts = tuple(read_dataset(entry.data.replace("\\", "/"), file.parent, is_part=True) for entry in entries)

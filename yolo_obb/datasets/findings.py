@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from yolo_obb import console
+from yolo_obb.utils import console
 
 Kind = Literal["kept", "repaired", "skipped", "unreadable"]
 

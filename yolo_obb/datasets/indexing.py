@@ -5,12 +5,9 @@ import os
 import time
 from array import array
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
-from yolo_obb import console
-from yolo_obb.cache import Cache, digest
 from yolo_obb.datasets.classes import Classes, ClassLookup
 from yolo_obb.datasets.combining import combined
 from yolo_obb.datasets.description import Dataset
@@ -18,10 +15,12 @@ from yolo_obb.datasets.findings import Finding, LabelError, place
 from yolo_obb.datasets.formats import open_reader
 from yolo_obb.datasets.formats.base import Label, Reader
 from yolo_obb.datasets.split import Split
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import REGION, Array, Boxes
 from yolo_obb.geometry.overlap import areas
 from yolo_obb.media.images import image_size
-from yolo_obb.structures import REGION, Array, Boxes
+from yolo_obb.utils import console
+from yolo_obb.utils.cache import Cache, code_digest
+from yolo_obb.utils.errors import InputError
 
 _SECOND = 10**9
 _CLOCK_TICK = _SECOND // 20  # file times are no coarser than this, unless they are whole seconds
@@ -65,14 +64,8 @@ def _state(reader: Reader) -> str | None:
     newest = max(stamps[2::3])
     if time.time_ns() - newest < (_CLOCK_TICK if newest % _SECOND else 2 * _SECOND):
         return None
-    text = "\n".join([_code_digest(), reader.dataset.keys.model_dump_json(), reader.split, *paths, *reader.rivals()])
+    text = "\n".join([code_digest(), reader.dataset.keys.model_dump_json(), reader.split, *paths, *reader.rivals()])
     return hashlib.sha256(os.fsencode(text) + stamps.tobytes()).hexdigest()
-
-
-@cache
-def _code_digest() -> str:
-    package = Path(__file__).parents[1]
-    return digest(path for part in ("datasets", "media", "geometry") for path in sorted((package / part).rglob("*.py")))
 
 
 class _Indexer:

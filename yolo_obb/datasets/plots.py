@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from yolo_obb.datasets.split import Split
+from yolo_obb.geometry.boxes import REGION
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.media.charts import chart
 from yolo_obb.media.drawing import sheet
 from yolo_obb.media.images import write_image
-from yolo_obb.structures import REGION
 
 _SHEET_IMAGES = 9
 _MOST_POINTS = 4000

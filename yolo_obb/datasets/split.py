@@ -9,9 +9,9 @@ import numpy as np
 
 from yolo_obb.datasets.classes import Classes
 from yolo_obb.datasets.findings import Finding, report
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import REGION, Array, Boxes
 from yolo_obb.media.images import read_image
-from yolo_obb.structures import REGION, Array, Boxes
+from yolo_obb.utils.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from yolo_obb import files
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.overlap import overlaps
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.media.frames import Timing
 from yolo_obb.media.images import write_image
 from yolo_obb.media.video import VideoWriter
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils import files
 
 NAMES = ["car", "truck"]
 _SIZES = np.array([(30, 14), (54, 18)])  # length and width, by class

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_obb.config import Overlap
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.overlap import areas, overlaps_by_image
 from yolo_obb.geometry.rectangles import to_rectangles, upright_boxes
-from yolo_obb.structures import Array, Boxes
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
-HIT, FALSE_ALARM, UNJUDGED = 1, 0, -1
+TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, 0, -1
 _INSIDE = 0.5  # of a detection's area: with more in ignored regions, it is no false alarm
 
 
@@ -79,10 +79,8 @@ def judge(found: Boxes, labels: Boxes, pairs: Pairs) -> Array:
     taken = np.zeros(len(order), int)
     taken[order[1:]] = (np.maximum.accumulate(passed[order] + lift)[:-1] - lift[1:]).clip(0)
     is_ignored, levels = labels.ignored[best.label, None], np.arange(len(THRESHOLDS))
-    verdicts = np.full((len(found), len(THRESHOLDS)), FALSE_ALARM, np.int8)
-    verdicts[best.found] = (levels < passed[:, None]) * np.where(
-        is_ignored, np.int8(UNJUDGED), levels >= taken[:, None]
-    )
+    verdicts = np.full((len(found), len(THRESHOLDS)), FALSE_POSITIVE, np.int8)
+    verdicts[best.found] = (levels < passed[:, None]) * np.where(is_ignored, np.int8(IGNORED), levels >= taken[:, None])
     return verdicts
 
 

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from yolo_obb import console
 from yolo_obb.config import ApForm, Overlap
 from yolo_obb.datasets.classes import Classes
-from yolo_obb.errors import InputError
 from yolo_obb.evaluation.matching import (
-    FALSE_ALARM,
-    HIT,
-    UNJUDGED,
+    FALSE_POSITIVE,
+    IGNORED,
+    TRUE_POSITIVE,
     best_first,
     close_pairs,
     confusions,
     in_regions,
     judge,
 )
-from yolo_obb.structures import REGION, Array, Boxes
+from yolo_obb.geometry.boxes import REGION, Array, Boxes
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import InputError
 
 GRID = np.linspace(0, 1, 1001)  # the scores, or recalls, at which curves are sampled
 CONFUSION_CONF = 0.25
@@ -123,7 +123,7 @@ class Scorer:
         labels, label_starts = labels.where(~is_region, label_starts)
         pairs = close_pairs(found, found_starts, labels, label_starts, self.overlap)
         verdicts = judge(found, labels, pairs)
-        verdicts[excused] = np.where(verdicts[excused] == FALSE_ALARM, UNJUDGED, verdicts[excused])
+        verdicts[excused] = np.where(verdicts[excused] == FALSE_POSITIVE, IGNORED, verdicts[excused])
         self._judged.append((found.classes, found.scores, verdicts))
         self._upright_labels += int((labels.upright & ~labels.ignored).sum())
         self._labels += np.bincount(labels.classes[~labels.ignored], minlength=len(self.names))
@@ -154,8 +154,8 @@ def _ranked(scores: Array) -> Array:
 
 def _class_scores(scores: Array, verdicts: Array, labels: int, form: ApForm) -> ClassScores:
     ap = np.array([_average_precision(column, labels, form) for column in np.ascontiguousarray(verdicts.T)])
-    judged = verdicts[:, 0] != UNJUDGED
-    hits = np.concatenate([[0], np.cumsum(verdicts[judged, 0] == HIT)])
+    judged = verdicts[:, 0] != IGNORED
+    hits = np.concatenate([[0], np.cumsum(verdicts[judged, 0] == TRUE_POSITIVE)])
     kept = np.searchsorted(-scores[judged], -GRID, side="right")
     envelope = _envelope(verdicts[:, 0])
     return ClassScores(labels, ap, hits[kept] / np.maximum(kept, 1), hits[kept] / labels, _at(envelope, GRID, labels))
@@ -168,7 +168,7 @@ def _average_precision(verdicts: Array, labels: int, form: ApForm) -> float:
 
 def _envelope(verdicts: Array) -> Array:
     """For each hit, in order of score, the best precision at its recall or beyond."""
-    ranks = np.flatnonzero(verdicts[verdicts != UNJUDGED] == HIT) + 1
+    ranks = np.flatnonzero(verdicts[verdicts != IGNORED] == TRUE_POSITIVE) + 1
     return np.maximum.accumulate((np.arange(1, len(ranks) + 1) / ranks)[::-1])[::-1]
 
 

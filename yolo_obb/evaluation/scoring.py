@@ -9,26 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_obb import config, console
+from yolo_obb import config
 from yolo_obb.datasets.classes import Classes, class_key, finer_classes
 from yolo_obb.datasets.formats.yolo import read_predictions, write_labels
 from yolo_obb.datasets.split import Split
-from yolo_obb.errors import InputError
 from yolo_obb.evaluation.metrics import CONFUSION_CONF, Metrics, Scorer
 from yolo_obb.evaluation.plots import plot_metrics
-from yolo_obb.files import ResultFolder
+from yolo_obb.geometry.boxes import REGION, Array, Boxes
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.media.drawing import sheet
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
 from yolo_obb.media.listing import files_under, output_names
-from yolo_obb.structures import REGION, Array, Boxes
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.files import ResultFolder
 
 _SAMPLE_IMAGES, _FILES_AT_ONCE = 9, 256
 SINGLE_CLASS = "object"
 
 
-class Found(NamedTuple):
+class SplitDetections(NamedTuple):
     """The detections in some images that follow each other in a split."""
 
     first: int
@@ -56,7 +57,7 @@ def pair_classes(model_names: list[str], data_names: list[str]) -> Array:
     return paired
 
 
-def detect(pipeline: Pipeline, split: Split, paired: Array) -> Iterator[Found]:
+def detect(pipeline: Pipeline, split: Split, paired: Array) -> Iterator[SplitDetections]:
     """Each readable image's detections. `paired` gives the dataset's class for each of the model's, or -1."""
     pipeline.merge_classes(np.where(paired < 0, -1 - np.arange(len(paired)), paired))
     images = ((index, split.image_if_readable(index)) for index in range(len(split)))
@@ -64,10 +65,10 @@ def detect(pipeline: Pipeline, split: Split, paired: Array) -> Iterator[Found]:
     with closing(pipeline(frames)) as results:
         for result in results:
             found = result.detections.replace(classes=paired[result.detections.classes])
-            yield Found(result.frame, *found.where(found.classes >= 0, np.array([0, len(found)])))
+            yield SplitDetections(result.frame, *found.where(found.classes >= 0, np.array([0, len(found)])))
 
 
-def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterator[Found]:
+def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterator[SplitDetections]:
     """Each image's detections from a folder of text files. An image with no file has none."""
     if not folder.is_dir():
         raise InputError(f"predictions={folder}: no such folder")
@@ -91,10 +92,10 @@ def saved_detections(folder: Path, split: Split, settings: config.Val) -> Iterat
         corners = found.corners.reshape(-1, 8) * sizes.repeat(counts, 0) - borders.repeat(counts, 0)
         is_kept = found.scores >= (settings.conf if "conf" in settings.model_fields_set else -np.inf)
         found = found.replace(corners=corners.reshape(-1, 4, 2))
-        yield Found(first, *found.where(is_kept, np.append(0, counts.cumsum())))
+        yield SplitDetections(first, *found.where(is_kept, np.append(0, counts.cumsum())))
 
 
-def _judgeable(found: Found, split: Split, is_scored: Array, single_cls: bool) -> tuple[Boxes, Array]:
+def _judgeable(found: SplitDetections, split: Split, is_scored: Array, single_cls: bool) -> tuple[Boxes, Array]:
     """Without the detections of classes that are not scored, or that their image's dataset does not label."""
     boxes, images = found.boxes, np.arange(found.first, found.first + len(found.starts) - 1)
     is_kept = is_scored[boxes.classes]
@@ -106,7 +107,7 @@ def _judgeable(found: Found, split: Split, is_scored: Array, single_cls: bool) -
 
 def score(
     split: Split,
-    detections: Iterable[Found],
+    detections: Iterable[SplitDetections],
     settings: config.Val,
     scored_classes: Array | None = None,
     folder: ResultFolder | None = None,
@@ -117,7 +118,7 @@ def score(
     names = output_names(split.images) if folder and settings.save_txt else []
     shown, samples = set(np.linspace(0, len(split) - 1, _SAMPLE_IMAGES).astype(int).tolist()), {}
     is_scored = np.isin(range(len(split.names)), range(len(split.names)) if scored_classes is None else scored_classes)
-    is_label_scored = (split.classes.members & is_scored).any(1)
+    is_label_scored = split.classes.members @ is_scored
     with console.progress("scoring", len(split)) as update:
         for found in detections:
             starts = split.starts[found.first : found.first + len(found.starts)]

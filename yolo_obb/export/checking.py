@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from yolo_obb.backends.pytorch import PyTorchBackend
-from yolo_obb.errors import ExportError, first_line
+from yolo_obb.config.metadata import Metadata
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.backend import Backend
-from yolo_obb.metadata import Metadata
 from yolo_obb.nn.graph import Network
-from yolo_obb.structures import Array
+from yolo_obb.utils.errors import ExportError, first_line
 
 EVERY_CELL = -1.0  # as `conf`
 _BEST_BOXES = 20  # of each batch

@@ -9,14 +9,14 @@ import torch
 from torch import nn
 
 from yolo_obb.backends.onnx import INPUTS, OUTPUTS, STAGE_BORDER, OnnxBackend, checksum
-from yolo_obb.errors import ExportError, first_line
+from yolo_obb.config.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 from yolo_obb.export.checking import EVERY_CELL, check, noise, probe
-from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 from yolo_obb.nn.deploy import Decode, Score, folded
 from yolo_obb.nn.graph import Network
+from yolo_obb.utils.errors import ExportError, first_line
 
 _OPSET = 17
-Narrowing = Callable[[onnx.ModelProto], onnx.ModelProto]
+Quantizer = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 
 def to_onnx(network: Network, metadata: Metadata) -> bytes:
@@ -27,17 +27,17 @@ def to_onnx(network: Network, metadata: Metadata) -> bytes:
     return graph
 
 
-def unchecked_onnx(network: Network, metadata: Metadata, narrow: Narrowing = lambda score: score) -> bytes:
+def unchecked_onnx(network: Network, metadata: Metadata, quantize: Quantizer = lambda score: score) -> bytes:
     """`narrow` gives the score stage fewer bits."""
     try:
-        model = _joined(folded(network), metadata.fixed_input, narrow)
+        model = _joined(folded(network), metadata.fixed_input, quantize)
     except Exception as error:  # the exporter has many kinds
         raise ExportError(f"the model cannot be written as ONNX: {first_line(error):.300}") from error
     onnx.helper.set_model_props(model, {METADATA_KEY: metadata.model_dump_json(), CHECKSUM_KEY: checksum(model)})
     return model.SerializeToString()
 
 
-def _joined(network: Network, fixed_input: tuple[int, int, int] | None, narrow: Narrowing) -> onnx.ModelProto:
+def _joined(network: Network, fixed_input: tuple[int, int, int] | None, quantize: Quantizer) -> onnx.ModelProto:
     score, decode = Score(network).eval(), Decode(network.head).eval()
     images = torch.from_numpy(noise(*fixed_input or (2, 3 * network.stride, 4 * network.stride)))
     levels = score(images)
@@ -46,7 +46,7 @@ def _joined(network: Network, fixed_input: tuple[int, int, int] | None, narrow: 
     if not fixed_input:
         axes |= {name: {0: "batch", 1: f"rows{i // 2}", 2: f"columns{i // 2}"} for i, name in enumerate(border)}
         axes |= {INPUTS[0]: {0: "batch", 1: "height", 2: "width"}}
-    first = narrow(_traced(score, (images,), [INPUTS[0]], border, axes))
+    first = quantize(_traced(score, (images,), [INPUTS[0]], border, axes))
     second = _traced(decode, (torch.tensor(EVERY_CELL), *levels), [INPUTS[1], *border], list(OUTPUTS), axes)
     # The two stages' inner names would collide.
     second = onnx.compose.add_prefix(second, "decode/", rename_inputs=False, rename_outputs=False)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from yolo_obb.backends.openvino import MODEL_FILE, checksum, core, import_openvino
-from yolo_obb.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
+from yolo_obb.config.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 
 
 def write_openvino(folder: Path, graph: bytes, metadata: Metadata) -> None:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 
 
 def shift(x: float, y: float) -> Array:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_obb.geometry.compiling import compiled
+from yolo_obb.geometry.boxes import Array, Boxes
+from yolo_obb.geometry.jit import jit
 from yolo_obb.geometry.rectangles import squared
-from yolo_obb.structures import Array, Boxes
 
 _VOTING_IOU = 0.5
 
@@ -64,7 +64,7 @@ def _plain(corners: Array) -> Array:
     return np.require(corners, np.float64, ["C", "W"])
 
 
-@compiled
+@jit
 def _prepare(corners: Array) -> tuple[Array, Array, Array]:
     """Convex outlines with one winding (a triangle repeats a corner), upright bounds, and areas."""
     outlines, bounds, sizes = np.empty_like(corners), np.empty((len(corners), 4)), np.zeros(len(corners))
@@ -89,7 +89,7 @@ def _prepare(corners: Array) -> tuple[Array, Array, Array]:
     return outlines, bounds, sizes
 
 
-@compiled
+@jit
 def _clip(first: Array, second: Array, scratch: Array) -> int:
     """Clip one outline by each edge of the other (Sutherland-Hodgman).
 
@@ -123,7 +123,7 @@ def _clip(first: Array, second: Array, scratch: Array) -> int:
     return count
 
 
-@compiled
+@jit
 def _shared_area(first: Array, second: Array, scratch: Array) -> float:
     count, doubled = _clip(first, second, scratch), 0.0
     for k in range(count):
@@ -132,13 +132,13 @@ def _shared_area(first: Array, second: Array, scratch: Array) -> float:
     return max(doubled / 2, 0.0)
 
 
-@compiled
+@jit
 def _scratch() -> Array:
     # Rounding along collinear edges can add half as many points again at each of the four cuts.
     return np.empty((2, 24, 2))
 
 
-@compiled
+@jit
 def _shared_bound(first: Array, i: int, second: Array, j: int) -> float:
     """The area that two upright bounds share: no less than their boxes do."""
     width = min(first[i, 2], second[j, 2]) - max(first[i, 0], second[j, 0])
@@ -146,7 +146,7 @@ def _shared_bound(first: Array, i: int, second: Array, j: int) -> float:
     return width * height if width > 0 and height > 0 else 0.0
 
 
-@compiled
+@jit
 def _cells(bounds: Array, i: int, grid: tuple[float, float, float, int, int]) -> tuple[int, int, int, int]:
     left, top, side, columns, rows = grid
     return (
@@ -157,7 +157,7 @@ def _cells(bounds: Array, i: int, grid: tuple[float, float, float, int, int]) ->
     )
 
 
-@compiled
+@jit
 def _index(bounds: Array, sizes: Array) -> tuple[tuple[float, float, float, int, int], Array, Array, Array]:
     """A grid, and for each cell a linked list of the boxes that reach into it: (grid, first, following, members)."""
     # Flat and non-finite boxes overlap nothing, and stay out.
@@ -188,7 +188,7 @@ def _index(bounds: Array, sizes: Array) -> tuple[tuple[float, float, float, int,
     return grid, first, following, members
 
 
-@compiled
+@jit
 def _neighbours(bounds: Array, i: int, index: tuple, last_asker: Array, found: Array) -> int:
     """Write the indexed boxes that share a cell with box `i` into `found`, each once, and return their number."""
     grid, first, following, members = index
@@ -206,7 +206,7 @@ def _neighbours(bounds: Array, i: int, index: tuple, last_asker: Array, found: A
     return count
 
 
-@compiled
+@jit
 def _pairs_by_image(first: Array, first_starts: Array, second: Array, second_starts: Array) -> Array:
     first, first_bounds, first_sizes = _prepare(first)
     second, second_bounds, second_sizes = _prepare(second)
@@ -228,7 +228,7 @@ def _pairs_by_image(first: Array, first_starts: Array, second: Array, second_sta
     return table
 
 
-@compiled
+@jit
 def _greedy(ranked: Array, groups: Array, threshold: float, votes: Array) -> tuple[Array, Array]:
     outlines, bounds, sizes = _prepare(ranked)
     index, scratch = _index(bounds, sizes), _scratch()
@@ -251,7 +251,7 @@ def _greedy(ranked: Array, groups: Array, threshold: float, votes: Array) -> tup
     return keep, voted
 
 
-@compiled
+@jit
 def _pull(box: Array, other: Array, share: float) -> None:
     """Move each corner this share of the way to its counterpart in a box of the same winding."""
     best, least = 0, np.inf
@@ -266,7 +266,7 @@ def _pull(box: Array, other: Array, share: float) -> None:
             box[k, axis] += share * (other[(k + best) % 4, axis] - box[k, axis])
 
 
-@compiled
+@jit
 def _trimmed(rectangles: Array, frame: Array) -> Array:
     result, scratch = rectangles.copy(), _scratch()
     for n in range(len(rectangles)):

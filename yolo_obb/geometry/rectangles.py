@@ -13,8 +13,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from yolo_obb.geometry.compiling import compiled
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
+from yolo_obb.geometry.jit import jit
 
 
 def to_corners(rectangles: ArrayLike) -> Array:
@@ -32,7 +32,7 @@ def to_rectangles(polygons: ArrayLike) -> Array:
     return _minimum_area_rectangles(np.array(polygons, np.float64, order="C"))
 
 
-@compiled
+@jit
 def squared(parallelograms: Array) -> Array:
     """(N, 4, 2) parallelograms as the rectangles with the same centre and long sides' direction, length and gap."""
     rectangles = parallelograms.copy()
@@ -65,14 +65,14 @@ def upright_corners(left: float, top: float, right: float, bottom: float) -> lis
     return [left, top, right, top, right, bottom, left, bottom]
 
 
-@compiled
+@jit
 def _wrapped(degrees: float) -> float:
     wrapped = (degrees + 90) % 180 - 90
     # Rounding must not send an upright box to the far end of the range.
     return -90.0 if wrapped > 90 - 1e-6 else wrapped
 
 
-@compiled
+@jit
 def _minimum_area_rectangles(polygons: Array) -> Array:
     rectangles = np.zeros((len(polygons), 5))
     for n in range(len(polygons)):

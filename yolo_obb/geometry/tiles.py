@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.overlap import areas, nms, overlaps
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles, upright_hulls
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils.errors import InputError
 
 USUAL_OVERLAP = 200
 _SAME_OBJECT = 0.5  # of the area that both tiles can see
@@ -50,7 +50,7 @@ def tile_origin(name: str) -> tuple[str, float, int, int] | None:
     return (match[1], float(match[2]), int(match[3]), int(match[4])) if match and float(match[2]) else None
 
 
-def visible_shares(corners: Array, window: Sequence[float] | Array) -> Array:
+def visible_fractions(corners: Array, window: Sequence[float] | Array) -> Array:
     """The share of each box's area that lies in a left, top, right, bottom window."""
     inside, shares = overlaps(corners, _outlines(np.array([window], float))), np.zeros(len(corners))
     shares[inside.first] = inside.shared / areas(corners[inside.first])

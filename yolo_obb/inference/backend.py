@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 
 
 class Candidates(NamedTuple):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_obb import files
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.inference.results import Result
 from yolo_obb.media.rasters import Raster, metres_apart
+from yolo_obb.utils import files
 
 
 def features(result: Result, raster: Raster) -> list[str]:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from yolo_obb import config, files, ranks
+from yolo_obb import config
 from yolo_obb.datasets.formats.yolo import write_labels
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.geometry.rectangles import upright_hulls
 from yolo_obb.inference import geojson
 from yolo_obb.inference.results import Result
@@ -18,14 +19,14 @@ from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
 from yolo_obb.media.listing import suffix
 from yolo_obb.media.video import VideoWriter
-from yolo_obb.structures import Array
+from yolo_obb.utils import distributed, files
 
 
 class Outputs:
     """A context manager: however the run ends, the table and the video are closed and usable."""
 
     def __init__(
-        self, folder: Path, settings: config.Annotate, names: list[str], iou: float | None = None, rank: int = 0
+        self, folder: Path, settings: config.SourceRun, names: list[str], iou: float | None = None, rank: int = 0
     ) -> None:
         """With the NMS threshold `iou`, DOTA's submission files are written too. A `rank` has tables of its own."""
         self.folder, self.settings = folder, settings
@@ -97,10 +98,10 @@ def _tables_of(folder: Path, rank: int) -> Path:
 
 def join_tables(folder: Path) -> None:
     """Rank 0 adds the other ranks' rows to its own. They travel by message, since machines may share no disk."""
-    own = _tables_of(folder, ranks.own())
+    own = _tables_of(folder, distributed.rank())
     paths = own / "detections.csv", own / "detections.geojson"
     tables, collections = zip(
-        *ranks.gathered([path.read_bytes() if path.exists() else b"" for path in paths]), strict=True
+        *distributed.all_gather([path.read_bytes() if path.exists() else b"" for path in paths]), strict=True
     )
 
     def write() -> None:
@@ -109,8 +110,8 @@ def join_tables(folder: Path) -> None:
             lines = [line.rstrip(",") for one in collections for line in one.decode().splitlines()[1:-1] if line]
             geojson.write_collection(paths[1], lines)
 
-    ranks.from_leader(write)
-    if ranks.own() and own.exists():
+    distributed.on_rank_zero(write)
+    if distributed.rank() and own.exists():
         shutil.rmtree(own)
 
 

@@ -10,19 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_obb import config, console
+from yolo_obb import config
+from yolo_obb.config import precedence
+from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets.classes import finer_classes
-from yolo_obb.errors import InputError, nearest
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.overlap import nms, trimmed
 from yolo_obb.geometry.tiles import merge_tiles
-from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.inference.results import Result
 from yolo_obb.inference.views import Scaling, View
 from yolo_obb.inference.zoom import SURE, AutoZoom
 from yolo_obb.media.frames import Frame
-from yolo_obb.metadata import Metadata
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import InputError, nearest
+from yolo_obb.utils.prefetch import prefetch
 
 
 class _Job(NamedTuple):
@@ -40,15 +42,8 @@ class Pipeline:
         self, backend: Backend, metadata: Metadata, settings: config.Inference, for_scoring: bool = False
     ) -> None:
         self.backend, self.metadata, self.settings = backend, metadata, settings
-        chosen = {name: value for name, value in config.given(settings).items() if value is not None}
-        if settings.imgsz:  # it is then the whole frame's size, unless tiles are asked for too
-            chosen.setdefault("tile", None)
-        self.scaling_keys = {name: chosen.get(name, getattr(metadata, name)) for name in config.SCALING_KEYS}
+        self.scaling_keys = precedence.scaling_keys(settings, metadata)
         imgsz, zoom = self.scaling_keys["imgsz"], self.scaling_keys["zoom"]
-        if settings.zoom and imgsz != "native":
-            raise InputError(f"zoom={settings.zoom} needs imgsz=native; imgsz={imgsz} sets the scale itself")
-        if metadata.fixed_input and imgsz != metadata.imgsz:
-            raise InputError(f"imgsz={imgsz}: this file takes only {metadata.imgsz}. Export it with dynamic=True.")
         self._batch = metadata.fixed_input[0] if metadata.fixed_input else settings.batch or backend.batch
         self._seeks_zoom = zoom == "auto" and imgsz == "native"
         if self._seeks_zoom and not metadata.object_length:
@@ -72,13 +67,13 @@ class Pipeline:
         if (firsts != numbers)[is_wanted].any():
             self._merging = np.where(is_wanted, firsts, numbers)[:, None] == numbers
 
-    def __call__(self, frames: Iterable[Frame], promptly: bool = False) -> Generator[Result, None, None]:
+    def __call__(self, frames: Iterable[Frame], low_latency: bool = False) -> Generator[Result, None, None]:
         """`promptly` gives each result before it reads the next frame, as suits a live source or a lone image."""
         auto = AutoZoom(self.metadata.object_length or 0) if self._seeks_zoom else None
         with ExitStack() as stack:
-            frames = frames if promptly else stack.enter_context(closing(ahead(frames)))
+            frames = frames if low_latency else stack.enter_context(closing(prefetch(frames)))
             jobs = (_Job(frame, auto.guess(frame) if auto else self.scaling.zoom) for frame in frames)
-            found = ((job, self._detect(*job)) for job in jobs) if promptly else self._detect_all(jobs)
+            found = ((job, self._detect(*job)) for job in jobs) if low_latency else self._detect_all(jobs)
             for (frame, zoom), boxes in found:
                 if auto:
                     zoom, boxes = auto.settle(frame, zoom, boxes, partial(self._detect, frame))

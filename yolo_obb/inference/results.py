@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles, upright_hulls
 from yolo_obb.media.drawing import draw_boxes
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
-from yolo_obb.structures import Array, Boxes
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Result:
         """The same detections as an `ultralytics.engine.results.Results`. Imports torch."""
         import torch
 
-        from yolo_obb.upstream import Results
+        from yolo_obb.utils.upstream import Results
 
         ids = [] if self.obb.id is None else [self.obb.id]
         table = np.column_stack([self.obb.xywhr, *ids, self.obb.conf, self.obb.cls])

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from yolo_obb.datasets.formats.dota import one_word
-from yolo_obb.files import file_name
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import upright_hulls
 from yolo_obb.geometry.tiles import merge_tiles, tile_origin
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils.files import file_name
 
 
 class Submission:

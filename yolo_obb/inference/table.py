@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_obb.files import table_text
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils.files import table_text
 
 CORNER_COLUMNS = [f"{axis}{corner}" for corner in range(1, 5) for axis in "xy"]
 COLUMNS = ["source", "frame", "time_s", "class", "score", "cx", "cy", "length", "width", "angle_deg", *CORNER_COLUMNS]

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 
 from yolo_obb.config import ImageSize
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.geometry.tiles import USUAL_OVERLAP, overlap_for, tile_windows
 from yolo_obb.media.frames import Frame
-from yolo_obb.structures import Array
 
 _LARGEST_NATIVE_VIEW = 2048
 

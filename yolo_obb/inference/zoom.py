@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from yolo_obb import console
+from yolo_obb.config.metadata import CAR_METRES
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.media.frames import Frame
-from yolo_obb.metadata import CAR_METRES
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils import console
 
 SURE = 0.5  # only boxes that score more are evidence
 _FAINT, _CLEAR, _STRONG = 0.1, 0.5, 1.0  # of evidence; a box that scores 0.75 gives 0.25

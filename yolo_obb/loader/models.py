@@ -6,41 +6,33 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from yolo_obb import catalog, checkpoint, config, console
-from yolo_obb.architecture import Architecture, read_architecture
+from yolo_obb import config
 from yolo_obb.backends.openvino import MODEL_FILE
-from yolo_obb.cache import Cache, digest
-from yolo_obb.errors import InputError
+from yolo_obb.checkpoints import native
+from yolo_obb.config import catalog
+from yolo_obb.config.architecture import Architecture, read_architecture
+from yolo_obb.config.metadata import Metadata
 from yolo_obb.inference.backend import Backend
-from yolo_obb.inference.pipeline import Pipeline
-from yolo_obb.loader.runtimes import open_backend
-from yolo_obb.metadata import Metadata
+from yolo_obb.utils import console
+from yolo_obb.utils.cache import Cache, code_digest, digest
+from yolo_obb.utils.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from yolo_obb.checkpoints.ultralytics_pt import Checkpoint
     from yolo_obb.nn.graph import Network
-    from yolo_obb.ultralytics_weights import Checkpoint
-
-_GRAPH_CODE = (
-    "nn/**/*.py",
-    "export/*.py",
-    "architecture.py",
-    "metadata.py",
-    "ultralytics_weights.py",
-    "backends/openvino.py",
-)
 
 
 class Model(ABC):
-    """Its backends are kept, so that each is made once."""
+    """A file that `model=` names. It is read only as far as it is used."""
 
     has_weights = is_exported = is_untrained = False
     has_onnx = True
 
     def __init__(self, name: Path, path: Path) -> None:
         self.name, self.path = name, path
-        self._backends: dict[tuple, Backend] = {}
+        self.backends: dict[tuple, Backend] = {}  # by runtime, device and precision, so that each is made once
 
     @cached_property
     @abstractmethod
@@ -69,13 +61,6 @@ class Model(ABC):
         if self.is_untrained:
             console.warn(f"{self.name} is a model's description: its weights are random until it is trained")
 
-    def pipeline(self, settings: config.Inference, for_scoring: bool = False) -> Pipeline:
-        choice, metadata = (settings.runtime, settings.device, settings.half), self.metadata
-        if choice not in self._backends:
-            self.warn_if_untrained()
-            self._backends[choice] = open_backend(self, *choice)
-        return Pipeline(self._backends[choice], metadata, settings, for_scoring)
-
     @cached_property
     def cache(self) -> Cache:
         """For what is compiled from this model."""
@@ -91,12 +76,11 @@ class Model(ABC):
         return self.cache.get("model.onnx", export)
 
     def _cache_with(self, plugin_files: list[Path]) -> Cache:
-        """Keyed by the weights, the code that builds the graph, and its libraries."""
-        code = [path for pattern in _GRAPH_CODE for path in sorted(Path(__file__).parents[1].glob(pattern))]
-        return Cache(digest([self.path, *code, *plugin_files], ["onnx", "timm", "torch", "ultralytics"]))
+        """Keyed by the weights, our code, the plugins and the libraries that build the graph."""
+        return Cache(code_digest() + digest([self.path, *plugin_files], ["onnx", "timm", "torch", "ultralytics"]))
 
 
-class Description(Model):
+class YamlModel(Model):
     """A model YAML."""
 
     is_untrained = True
@@ -120,13 +104,13 @@ class Weights(Model):
 
     @cached_property
     def metadata(self) -> Metadata:
-        return checkpoint.read_metadata(self.path)
+        return native.read_metadata(self.path)
 
     def _build(self) -> "Network":
-        return checkpoint.load_network(self.path)
+        return native.load_network(self.path)
 
     def tensors(self) -> dict[str, "Tensor"]:
-        return checkpoint.read_tensors(self.path)
+        return native.read_tensors(self.path)
 
     @cached_property
     def cache(self) -> Cache:
@@ -143,7 +127,7 @@ class UltralyticsWeights(Model):
 
     @cached_property
     def _checkpoint(self) -> "Checkpoint":
-        from yolo_obb.ultralytics_weights import read_checkpoint
+        from yolo_obb.checkpoints.ultralytics_pt import read_checkpoint
 
         return read_checkpoint(self.path)
 
@@ -213,8 +197,8 @@ class OpenVinoModel(Exported):
 
 
 _KINDS: dict[str, type[Model]] = {
-    ".yaml": Description,
-    ".yml": Description,
+    ".yaml": YamlModel,
+    ".yml": YamlModel,
     ".safetensors": Weights,
     ".pt": UltralyticsWeights,
     ".onnx": Exported,

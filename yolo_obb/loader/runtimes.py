@@ -4,18 +4,25 @@ import ctypes
 import os
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
-from yolo_obb import config, console, ranks
-from yolo_obb.errors import ExportError, InputError
+from yolo_obb import config
 from yolo_obb.inference.backend import Backend
+from yolo_obb.inference.pipeline import Pipeline
+from yolo_obb.loader.models import Model
+from yolo_obb.utils import console, distributed
+from yolo_obb.utils.errors import ExportError, InputError
 
-if TYPE_CHECKING:
-    from yolo_obb.loader.models import Model
+
+def open_pipeline(model: Model, settings: config.Inference, for_scoring: bool = False) -> Pipeline:
+    choice, metadata = (settings.runtime, settings.device, settings.half), model.metadata
+    if choice not in model.backends:
+        model.warn_if_untrained()
+        model.backends[choice] = open_backend(model, *choice)
+    return Pipeline(model.backends[choice], metadata, settings, for_scoring)
 
 
-def open_backend(model: "Model", runtime: config.Runtime, device: str, half: bool | None) -> Backend:
-    if "," in device and ranks.count() == 1:
+def open_backend(model: Model, runtime: config.Runtime, device: str, half: bool | None) -> Backend:
+    if "," in device and distributed.world_size() == 1:
         raise InputError(f"device={device}: only `train`, and the `predict` and `track` commands, take several devices")
     is_fixed_to_cpu = model.is_exported or runtime in ("onnx", "openvino")
     if is_fixed_to_cpu and device.startswith("cuda"):
@@ -31,7 +38,7 @@ def open_backend(model: "Model", runtime: config.Runtime, device: str, half: boo
         return _in_pytorch(model, device, half)
 
 
-def _in_pytorch(model: "Model", device: str, half: bool | None) -> Backend:
+def _in_pytorch(model: Model, device: str, half: bool | None) -> Backend:
     from yolo_obb.backends.cuda import CudaBackend
     from yolo_obb.backends.pytorch import PyTorchBackend, choose_device
 
@@ -39,7 +46,7 @@ def _in_pytorch(model: "Model", device: str, half: bool | None) -> Backend:
     return (CudaBackend if chosen.type == "cuda" else PyTorchBackend)(model.network, chosen, half)
 
 
-def _compiled(model: "Model", runtime: config.Runtime, half: bool | None) -> Backend:
+def _compiled(model: Model, runtime: config.Runtime, half: bool | None) -> Backend:
     has_openvino = find_spec("openvino") is not None
     if runtime == "openvino" and not has_openvino:
         raise InputError("runtime=openvino: OpenVINO is not installed. Run: pip install openvino")

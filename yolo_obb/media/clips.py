@@ -6,10 +6,10 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from yolo_obb.errors import InputError
 from yolo_obb.media.frames import Frame, Timing
 from yolo_obb.media.sources import Item, Sources
 from yolo_obb.media.video import Decoded
+from yolo_obb.utils.errors import InputError
 
 
 class Clips(Sources):

@@ -12,10 +12,10 @@ import PIL.ImageDraw
 import PIL.ImageFont
 
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles
-from yolo_obb.media.fonts import font_for, foreign_letters
+from yolo_obb.media.charts import font_for, foreign_letters
 from yolo_obb.media.images import resized
-from yolo_obb.structures import Array, Boxes
 
 Colour = tuple[int, int, int]  # BGR
 
@@ -114,10 +114,10 @@ def sheet(panels: Sequence[tuple[Array, Boxes]], names: Sequence[str], scores: b
     return grid
 
 
-def feature_sheet(image: Array, planes: Array, side: int = 640) -> Array:
+def feature_sheet(image: Array, feature_map: Array, side: int = 640) -> Array:
     """The image under a heat map of (channels, rows, columns) activations, beside the 16 most varied channels."""
     # A trained network has a few cells far above the rest, which would leave all others one colour.
-    planes = planes.clip(*np.percentile(planes, (1, 99), axis=(1, 2), keepdims=True))
+    feature_map = feature_map.clip(*np.percentile(feature_map, (1, 99), axis=(1, 2), keepdims=True))
     factor = side / max(image.shape[:2])
     height, width = (max(round(length * factor / 4), 1) for length in image.shape[:2])
 
@@ -126,9 +126,9 @@ def feature_sheet(image: Array, planes: Array, side: int = 640) -> Array:
         enlarged = cv2.resize(levels, (width * scale, height * scale), interpolation=interpolation)
         return cv2.applyColorMap(enlarged, cv2.COLORMAP_VIRIDIS)
 
-    heat = coloured(np.abs(planes).mean(0), 4, cv2.INTER_LINEAR)
+    heat = coloured(np.abs(feature_map).mean(0), 4, cv2.INTER_LINEAR)
     overlay = cv2.addWeighted(resized(image, 4 * height, 4 * width), 0.4, heat, 0.6, 0)
     tiles = np.zeros((16, height, width, 3), np.uint8)
-    for position, channel in enumerate(np.argsort(-planes.std((1, 2)))[:16]):
-        tiles[position, 1:, 1:] = coloured(planes[channel], 1, cv2.INTER_NEAREST)[1:, 1:]
+    for position, channel in enumerate(np.argsort(-feature_map.std((1, 2)))[:16]):
+        tiles[position, 1:, 1:] = coloured(feature_map[channel], 1, cv2.INTER_NEAREST)[1:, 1:]
     return np.hstack([overlay, tiles.reshape(4, 4, height, width, 3).swapaxes(1, 2).reshape(4 * height, 4 * width, 3)])

@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.media.images import resized
 from yolo_obb.media.rasters import Raster
-from yolo_obb.structures import Array
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from yolo_obb import limits
-from yolo_obb.errors import InputError
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
+from yolo_obb.utils import limits
+from yolo_obb.utils.errors import InputError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _UNREADABLE = "is not a readable image: it is damaged, cut off, or in another format"

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from yolo_obb.errors import InputError
+from yolo_obb.utils.errors import InputError
 
 
 def suffix(path: str) -> str:

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 import cv2
 
-from yolo_obb.errors import InputError
 from yolo_obb.media.frames import Timing
 from yolo_obb.media.video import Decoded, decode
+from yolo_obb.utils.errors import InputError
 
 _ADDRESS = re.compile(r"(rtsps?|rtmps?|https?|tcp|udp|srt)://", re.IGNORECASE)
 _PROTOCOLS = "rtsp,rtsps,rtp,rtmp,rtmps,http,https,tcp,tls,udp,srt,crypto"  # a playlist may not name local files

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import PIL.TiffImagePlugin
 
-from yolo_obb import console
-from yolo_obb.errors import InputError, first_line
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.media.images import stretched, value_range
-from yolo_obb.structures import Array
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import InputError, first_line
 
 _PLACING_TAGS = {33550, 34264}  # GeoTIFF's pixel scale and transformation
 _OVERVIEW_SIDE = 4096
@@ -109,8 +109,8 @@ class Raster:
             has_data = self._dataset.dataset_mask(**keys) > 0
             values = np.zeros((height, width, len(self._bands)), self._dataset.dtypes[0])
             if has_data.any():
-                planes = values.transpose(2, 0, 1)
-                self._dataset.read(self._bands, planes, keys["window"], resampling=resampling)
+                feature_map = values.transpose(2, 0, 1)
+                self._dataset.read(self._bands, feature_map, keys["window"], resampling=resampling)
         return values, has_data
 
     @contextmanager

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.Image
 
-from yolo_obb import ranks
-from yolo_obb.errors import InputError
-from yolo_obb.files import file_name
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import IMAGE_SUFFIXES, from_memory, read_image
 from yolo_obb.media.listing import files_under, output_names, suffix
 from yolo_obb.media.live import is_live, public_name, read_live
 from yolo_obb.media.rasters import open_raster
 from yolo_obb.media.video import VIDEO_SUFFIXES, Decoded, frame_count, read_video
+from yolo_obb.utils import distributed
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.files import file_name
 
 _MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
@@ -56,7 +56,7 @@ class Sources:
         return [item.given for item in self.items if isinstance(item.given, str) and not self.is_live]
 
     @property
-    def is_prompt(self) -> bool:
+    def wants_low_latency(self) -> bool:
         """Whether nothing is gained by reading ahead."""
         return self.is_live or (len(self.items) == 1 and self.items[0].is_still)
 
@@ -70,7 +70,7 @@ class Sources:
         for frame in self._frames():
             has_read = True
             yield frame
-        if self.unreadable and not has_read and ranks.count() == 1:
+        if self.unreadable and not has_read and distributed.world_size() == 1:
             others = len(self.unreadable) - 1
             raise InputError(self.unreadable[0] + (f" (nor could {others} more be read)" if others else ""))
 

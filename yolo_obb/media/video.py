@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.media.frames import Timing
-from yolo_obb.structures import Array
+from yolo_obb.utils.errors import InputError
 
 VIDEO_SUFFIXES = frozenset({
     ".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm",

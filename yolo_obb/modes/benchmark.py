@@ -11,16 +11,17 @@ from typing import Any
 
 import psutil
 
-from yolo_obb import config, console
+from yolo_obb import config
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.datasets.synthetic import Scene
-from yolo_obb.errors import ExportError, InputError
 from yolo_obb.evaluation.scoring import detect, pair_classes, score
-from yolo_obb.loader import Model, open_model, use_plugins
+from yolo_obb.loader import Model, open_model, open_pipeline, use_plugins
 from yolo_obb.loader.runtimes import uses_gpu
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.sources import Sources
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import ExportError, InputError
 
 _FRAMES = 24
 _COLUMNS = {
@@ -99,14 +100,14 @@ def _measure(model: Model, settings: config.Benchmark) -> dict[str, Any]:
         frames = [Frame(split.image(index), "") for index in range(0, len(split), -(-len(split) // _FRAMES))]
     else:
         frames = [Frame(Scene(seed, 512, 640).frame()[0], "") for seed in range(4)]
-    pipeline, process, memory = model.pipeline(settings), psutil.Process(), 0
+    pipeline, process, memory = open_pipeline(model, settings), psutil.Process(), 0
 
-    def seconds_a_frame(repeats: int, promptly: bool) -> float:
+    def seconds_a_frame(repeats: int, low_latency: bool) -> float:
         nonlocal memory
         times, deadline = list[float](), 0.0
         while len(times) < 2 or time.perf_counter() < deadline:
             started = time.perf_counter()
-            count = sum(1 for _ in pipeline(frames * repeats, promptly))
+            count = sum(1 for _ in pipeline(frames * repeats, low_latency))
             times.append((time.perf_counter() - started) / count)
             memory, deadline = (
                 max(memory, process.memory_info().rss),
@@ -116,10 +117,10 @@ def _measure(model: Model, settings: config.Benchmark) -> dict[str, Any]:
 
     row: dict[str, Any] = {
         "runtime": pipeline.backend.description,
-        "latency_ms": 1000 * seconds_a_frame(1, promptly=True),
+        "latency_ms": 1000 * seconds_a_frame(1, low_latency=True),
     }
     row |= {
-        "frames_a_second": 1 / seconds_a_frame(max(_FRAMES // len(frames), 1), promptly=False),
+        "frames_a_second": 1 / seconds_a_frame(max(_FRAMES // len(frames), 1), low_latency=False),
         "memory_mb": memory / 1e6,
     }
     if dataset and split:
@@ -128,6 +129,6 @@ def _measure(model: Model, settings: config.Benchmark) -> dict[str, Any]:
             ap=dataset.keys.ap,
         )
         paired = pair_classes(model.metadata.names, split.names)
-        metrics = score(split, detect(model.pipeline(scoring, for_scoring=True), split, paired), scoring, paired)
+        metrics = score(split, detect(open_pipeline(model, scoring, for_scoring=True), split, paired), scoring, paired)
         row |= {"mAP50": metrics.map50, "mAP50-95": metrics.map}
     return row

@@ -3,14 +3,15 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from yolo_obb import config, console, files
+from yolo_obb import config
 from yolo_obb.datasets import findings
 from yolo_obb.datasets.fingerprints import shared_images
 from yolo_obb.datasets.indexing import load_splits
 from yolo_obb.datasets.plots import plot_dataset
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.datasets.split import Split
-from yolo_obb.structures import REGION
+from yolo_obb.geometry.boxes import REGION
+from yolo_obb.utils import console, files
 
 _EXAMPLES = 10
 

@@ -1,11 +1,12 @@
 from pathlib import Path
 from typing import Any
 
-from yolo_obb import config, console, files
+from yolo_obb import config
 from yolo_obb.datasets.synthetic import write_clip
 from yolo_obb.media.listing import suffix
 from yolo_obb.media.video import VIDEO_SUFFIXES
 from yolo_obb.modes import predict, track
+from yolo_obb.utils import console, files
 
 _GATES = {"west": [160, 0, 160, 384], "east": [480, 0, 480, 384]}
 

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from yolo_obb import config, console, files
-from yolo_obb.cache import Cache
-from yolo_obb.checkpoint import save_weights
-from yolo_obb.errors import InputError
+from yolo_obb import config
+from yolo_obb.checkpoints.native import save_weights
+from yolo_obb.config.metadata import FORMAT_VERSION, Metadata
 from yolo_obb.export.checking import check, probe
-from yolo_obb.export.onnx import Narrowing, unchecked_onnx
+from yolo_obb.export.onnx import Quantizer, unchecked_onnx
 from yolo_obb.export.openvino import write_openvino
 from yolo_obb.export.precision import in_float16, in_int8
 from yolo_obb.inference.views import Scaling
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.loader.runtimes import open_backend
-from yolo_obb.metadata import FORMAT_VERSION, Metadata
 from yolo_obb.modes.runs import data_of
 from yolo_obb.nn.deploy import folded
+from yolo_obb.utils import console, files
+from yolo_obb.utils.cache import Cache
+from yolo_obb.utils.errors import InputError
 
 _USUAL_SIZE, _CHECKED_IMAGES = 640, 8
 _ENGINE_ADVICE = (
@@ -48,11 +49,11 @@ def export(model: Model, settings: config.Export) -> Path:
         console.say(f"Wrote {folder.path / name}")
         return folder.path / name
 
-    samples, narrow = [probe(network, metadata)], in_float16 if settings.half else lambda score: score
+    samples, quantize = [probe(network, metadata)], in_float16 if settings.half else lambda score: score
     if settings.int8:
-        samples, narrow = _calibrated(model, settings, metadata)
+        samples, quantize = _calibrated(model, settings, metadata)
     network = folded(network)
-    graph = unchecked_onnx(network, metadata, narrow)
+    graph = unchecked_onnx(network, metadata, quantize)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, name)
         write_openvino(draft, graph, metadata) if settings.format == "openvino" else files.write(draft, graph)
@@ -93,11 +94,11 @@ def _metadata(own: Metadata, settings: config.Export) -> Metadata:
     return own.model_copy(update=changes)
 
 
-def _calibrated(model: Model, settings: config.Export, metadata: Metadata) -> tuple[list[Any], Narrowing]:
+def _calibrated(model: Model, settings: config.Export, metadata: Metadata) -> tuple[list[Any], Quantizer]:
     """Batches to check the file on, and what quantises its score stage."""
     from yolo_obb.datasets.indexing import load_split
     from yolo_obb.datasets.preparation.recipes import ready_dataset
-    from yolo_obb.export.calibration import calibration_views
+    from yolo_obb.export.precision import calibration_views
 
     dataset = ready_dataset(settings.data or data_of(model.path))
     split = load_split(dataset, "train" if "train" in dataset.splits else "val")

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from yolo_obb import config, console
-from yolo_obb.errors import InputError
+from yolo_obb import config
 from yolo_obb.inference.views import Scaling
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.nn.deploy import Decode, Score, folded
 from yolo_obb.nn.graph import Network
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import InputError
 
 
 def command(settings: config.Info) -> dict[str, Any]:

@@ -11,28 +11,29 @@ import time
 from pathlib import Path
 from typing import Any
 
-from yolo_obb import config, console, files, ranks
-from yolo_obb.errors import InputError, explained
-from yolo_obb.reading import read_json
+from yolo_obb import config
+from yolo_obb.utils import console, distributed, files
+from yolo_obb.utils.errors import InputError, explained
+from yolo_obb.utils.reading import read_json
 
 _GRACE_SECONDS = 20
 
 
 def is_needed(settings: config.Device) -> bool:
-    return "," in settings.device and ranks.count() == 1
+    return "," in settings.device and distributed.world_size() == 1
 
 
-def launch(mode: str, settings: config.Train | config.Annotate) -> dict[str, Any]:
+def launch(mode: str, settings: config.Train | config.SourceRun) -> dict[str, Any]:
     """Returns rank 0's summary. The first rank to fail ends them all."""
     count = len(settings.device.split(","))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files.write_json(folder / "keys.json", settings.model_dump(mode="json", exclude_unset=True))
-        shared = {"OMP_NUM_THREADS": str(max(ranks.cores() // count, 1)), **os.environ}
+        shared = {"OMP_NUM_THREADS": str(max(distributed.available_cores() // count, 1)), **os.environ}
         shared |= {
             "WORLD_SIZE": str(count),
             "LOCAL_WORLD_SIZE": str(count),
-            ranks.MEETING_PLACE: (folder / "store").as_uri(),
+            distributed.RENDEZVOUS: (folder / "store").as_uri(),
         }
         words = [sys.executable, "-m", __name__, mode, name]
         processes = [
@@ -81,17 +82,17 @@ def _run_rank(mode: str, folder: Path) -> int:
     threading.Thread(target=_end_with_launcher, daemon=True).start()
     signal.signal(signal.SIGINT, _interrupt_once)
     settings = config.MODES[mode].parse(read_json(folder / "keys.json"))
-    console.set_verbose(settings.verbose and not ranks.own())
+    console.set_verbose(settings.verbose and not distributed.rank())
     try:
         summary = importlib.import_module(f"yolo_obb.modes.{mode}").rank_command(settings)
     except Exception as error:
         if not (message := explained(error)):
             raise
-        files.write(folder / f"{ranks.own()}.error", message)
+        files.write(folder / f"{distributed.rank()}.error", message)
         return 2
     except KeyboardInterrupt:
         return 130
-    if not ranks.own():
+    if not distributed.rank():
         files.write_json(folder / "summary.json", summary)
     return 0
 

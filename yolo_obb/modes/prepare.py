@@ -1,11 +1,12 @@
 from typing import Any
 
-from yolo_obb import config, console, files
+from yolo_obb import config
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.preparation.recipes import build, convert, ready_dataset
 from yolo_obb.datasets.preparation.writing import Layout
-from yolo_obb.errors import InputError
 from yolo_obb.geometry.tiles import overlap_for
+from yolo_obb.utils import console, files
+from yolo_obb.utils.errors import InputError
 
 
 def command(settings: config.Prepare) -> dict[str, Any]:

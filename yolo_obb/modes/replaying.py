@@ -3,15 +3,16 @@
 from contextlib import closing
 from typing import Any
 
-from yolo_obb import config, console, files, ranks
+from yolo_obb import config
 from yolo_obb.inference.table import DetectionTable
 from yolo_obb.media.clips import Clips
 from yolo_obb.media.images import read_image
-from yolo_obb.reading import read_yaml
 from yolo_obb.tracking.follower import Follower
 from yolo_obb.tracking.record import BACKGROUND_FILE, FLIGHT_FILE, FLIGHT_KEYS, Record
 from yolo_obb.tracking.saved import CAMERA_FILE, SavedDetections, base_name, read_moments
 from yolo_obb.tracking.survey import Survey
+from yolo_obb.utils import console, distributed, files
+from yolo_obb.utils.reading import read_yaml
 
 _NEED_PIXELS = ("save", "save_txt", "save_crop", "show")
 _CHOOSE_FRAMES = ("vid_stride", "stabilize", "fps", "join")
@@ -26,7 +27,11 @@ def carried_over(settings: config.Track) -> config.Track:
 
 
 def can_replay(settings: config.Track) -> bool:
-    if ranks.count() > 1 or not settings.detections or not settings.detections.with_name(CAMERA_FILE).is_file():
+    if (
+        distributed.world_size() > 1
+        or not settings.detections
+        or not settings.detections.with_name(CAMERA_FILE).is_file()
+    ):
         return False
     given, before = config.given(settings), carried_over(config.Track(detections=settings.detections))
     if any(map(given.get, _NEED_PIXELS)) or any(

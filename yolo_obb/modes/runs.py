@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from yolo_obb.errors import InputError
-from yolo_obb.files import PARTIAL
-from yolo_obb.reading import read_yaml
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.files import PARTIAL
+from yolo_obb.utils.reading import read_yaml
 
 RUNS = Path("runs")
 

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from yolo_obb import config
-from yolo_obb.errors import InputError
-from yolo_obb.inference.ahead import ahead
 from yolo_obb.inference.outputs import Outputs
 from yolo_obb.inference.results import Result
-from yolo_obb.loader import Model, open_model, use_plugins
+from yolo_obb.loader import Model, open_model, open_pipeline, use_plugins
 from yolo_obb.media.clips import Clips
-from yolo_obb.modes.annotating import Annotation, joined_summary
 from yolo_obb.modes.launching import is_needed, launch
 from yolo_obb.modes.replaying import can_replay, carried_over, replay
+from yolo_obb.modes.source_run import SourceRun, joined_summary
 from yolo_obb.tracking.follower import Follower, Step
 from yolo_obb.tracking.record import Record
 from yolo_obb.tracking.saved import SavedDetections
 from yolo_obb.tracking.survey import Survey
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.prefetch import prefetch
 
 
 def command(settings: config.Track) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def rank_command(settings: config.Track) -> dict[str, Any]:
     return joined_summary(summary | totals | {"seconds": time.perf_counter() - started})
 
 
-class Tracking(Annotation):
+class Tracking(SourceRun):
     settings: config.Track
     sources: Clips
 
@@ -55,16 +55,16 @@ class Tracking(Annotation):
             self._names, self._detector = saved.names, saved.path.name
         else:
             assert model
-            self.pipeline = model.pipeline(settings)
+            self.pipeline = open_pipeline(model, settings)
             self._names, self._detector = model.metadata.names, model.name.name
 
     def _results(self) -> Generator[Result, None, None]:
         overlaps, name = not self.sources.is_live, None
         with ExitStack() as stack:
             clip = stack.enter_context(ExitStack())  # closed last, when the threads have stopped
-            detected = stack.enter_context(closing(ahead(self._detected()) if overlaps else self._detected()))
+            detected = stack.enter_context(closing(prefetch(self._detected()) if overlaps else self._detected()))
             steps = self._followed(detected)
-            for follower, step in stack.enter_context(closing(ahead(steps) if overlaps else steps)):
+            for follower, step in stack.enter_context(closing(prefetch(steps) if overlaps else steps)):
                 if self.writes and name != step.detected.input.output_name:
                     clip.close()
                     name = step.detected.input.output_name

@@ -1,8 +1,8 @@
 from pathlib import Path
 from typing import Any
 
-from yolo_obb import config, console, files, ranks
-from yolo_obb.catalog import BUNDLED_WEIGHTS
+from yolo_obb import config
+from yolo_obb.config.catalog import BUNDLED_WEIGHTS
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.evaluation.metrics import Metrics
@@ -10,18 +10,19 @@ from yolo_obb.loader import open_model
 from yolo_obb.modes.launching import is_needed, launch
 from yolo_obb.modes.runs import RUNS, best_weights, newest_run
 from yolo_obb.modes.val import score_split
+from yolo_obb.training.records import STATE_FILE, load_state
 from yolo_obb.training.run import train_new, train_on
-from yolo_obb.training.state import STATE_FILE, load_state
+from yolo_obb.utils import console, distributed, files
 
 
 def command(settings: config.Train) -> dict[str, Any]:
-    return train(settings).summary() if not ranks.own() else {"folder": _trained(settings)["folder"]}
+    return train(settings).summary() if not distributed.rank() else {"folder": _trained(settings)["folder"]}
 
 
 def rank_command(settings: config.Train) -> dict[str, Any]:
     """The training alone, which every rank does."""
     if settings.resume:
-        folder = ranks.from_leader(lambda: _run_to_resume(settings))
+        folder = distributed.on_rank_zero(lambda: _run_to_resume(settings))
         run = train_on(settings, folder)
     else:
         run, folder = train_new(settings)
@@ -31,7 +32,11 @@ def rank_command(settings: config.Train) -> dict[str, Any]:
 
 def _trained(settings: config.Train) -> dict[str, Any]:
     if settings.resume and "device" not in settings.model_fields_set:  # as before, unless torchrun decides
-        saved = load_state(_run_to_resume(settings))["settings"]["device"] if ranks.count() == 1 else settings.device
+        saved = (
+            load_state(_run_to_resume(settings))["settings"]["device"]
+            if distributed.world_size() == 1
+            else settings.device
+        )
         settings = settings.model_copy(update={"device": saved})
     return launch("train", settings) if is_needed(settings) else rank_command(settings)
 
@@ -43,7 +48,7 @@ def train(settings: config.Train) -> Metrics:
     weights, val = best_weights(folder), load_split(dataset, "val")
     console.say(f"Scoring {weights}")
     scoring = config.Val(ap=dataset.keys.ap, **done["scoring"])
-    results = None if ranks.own() else files.ResultFolder(folder, exist_ok=True)
+    results = None if distributed.rank() else files.ResultFolder(folder, exist_ok=True)
     metrics = score_split(open_model(weights), val, scoring, results)
     metrics.context["unreadable"] = done["unreadable"] + val.unreadable
     return metrics

@@ -4,21 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from yolo_obb import config, console, files
+from yolo_obb import config
+from yolo_obb.config import precedence
 from yolo_obb.datasets import findings
-from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.fingerprints import fingerprints, sources_of
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.datasets.split import Split
-from yolo_obb.errors import InputError
 from yolo_obb.evaluation.metrics import Metrics
 from yolo_obb.evaluation.scoring import detect, pair_classes, saved_detections, score
-from yolo_obb.inference.ahead import ahead
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.pipeline import class_numbers
-from yolo_obb.loader import Model, open_model, use_plugins
+from yolo_obb.loader import Model, open_model, open_pipeline, use_plugins
 from yolo_obb.modes.runs import RUNS, best_weights, data_of, newest_run
-from yolo_obb.structures import Array
+from yolo_obb.utils import console, files
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.prefetch import prefetch
 
 
 def command(settings: config.Val) -> dict[str, Any]:
@@ -41,20 +42,12 @@ def validate(model: Model | None, settings: config.Val, writes: bool) -> Metrics
     split = load_split(dataset, settings.split)
     console.say(f"{len(split):,} images of `{settings.split}` in {dataset.file}")
     findings.report(split.findings)
-    settings = settings.model_copy(update={"ap": settings.ap or dataset.keys.ap, "data": dataset.file})
-    settings = _in_the_datasets_tiles(settings, dataset, model) if model else settings
+    call = precedence.with_defaults(settings, ap=dataset.keys.ap).model_copy(update={"data": dataset.file})
+    settings = precedence.for_validation(call, model.metadata, dataset.keys.settings) if model else call
+    if settings.tile != call.tile:
+        console.say(f"Scoring in tiles of {settings.tile}, as {dataset.file.name} says")
     folder = files.ResultFolder(config.result_folder(settings, "val"), settings.exist_ok) if writes else None
     return score_split(model, split, settings, folder)
-
-
-def _in_the_datasets_tiles(settings: config.Val, dataset: Dataset, model: Model) -> config.Val:
-    """Whole scenes would be shrunk to nothing for a model that does not remember tiles of its own."""
-    suggested, has_own_tiles = dataset.keys.settings, model.metadata.tile and not settings.imgsz
-    if settings.tile is not None or has_own_tiles or not suggested.get("tile"):
-        return settings
-    console.say(f"Scoring in tiles of {suggested['tile']}, as {dataset.file.name} says")
-    overlap = suggested.get("tile_overlap") if settings.tile_overlap is None else settings.tile_overlap
-    return settings.model_copy(update={"tile": suggested["tile"], "tile_overlap": overlap})
 
 
 def score_split(model: Model | None, split: Split, settings: config.Val, folder: files.ResultFolder | None) -> Metrics:
@@ -63,13 +56,13 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
     if settings.predictions or model is None:
         assert settings.predictions
         scored = None if settings.classes is None else class_numbers(settings.classes, split.names)
-        with closing(ahead(saved_detections(settings.predictions, split, settings))) as saved:
+        with closing(prefetch(saved_detections(settings.predictions, split, settings))) as saved:
             metrics = score(split, saved, settings, scored, folder)
         context["predictions"] = str(settings.predictions)
     else:
         paired, scored = _paired_classes(model.metadata.names, split.names, settings)
         context |= {"model": str(model.path), **_caveats(model, split, paired.tolist(), settings.single_cls)}
-        pipeline = model.pipeline(settings, for_scoring=True)
+        pipeline = open_pipeline(model, settings, for_scoring=True)
         metrics = score(split, detect(pipeline, split, paired), settings, scored, folder)
         metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, **pipeline.scaling_keys)
         context |= {"runtime": pipeline.backend.description, "capped_images": pipeline.capped_frames}

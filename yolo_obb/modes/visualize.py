@@ -6,14 +6,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from yolo_obb.architecture import IMAGE
-from yolo_obb.errors import InputError, nearest
+from yolo_obb.config.architecture import IMAGE
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.media.drawing import feature_sheet
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
 from yolo_obb.nn.deploy import folded
 from yolo_obb.nn.graph import Network
+from yolo_obb.utils.errors import InputError, nearest
 
 
 class FeatureMaps:
@@ -41,6 +41,6 @@ class FeatureMaps:
         self._network.maps(torch.from_numpy(view.pixels)[None])
         for number, output in self._outputs.items():
             parts = {"": output} if isinstance(output, Tensor) else {f"_{i}": part for i, part in enumerate(output)}
-            for ending, planes in parts.items():
+            for ending, feature_map in parts.items():
                 path = folder / "features" / frame.output_name / f"{self._titles[number]}{ending}.jpg"
-                write_image(path, feature_sheet(view.pixels[..., ::-1].copy(), planes[0].numpy()))
+                write_image(path, feature_sheet(view.pixels[..., ::-1].copy(), feature_map[0].numpy()))

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from yolo_obb import limits
+from yolo_obb.utils import limits
 
 
-class Budget(TorchFunctionMode):
+class SizeLimit(TorchFunctionMode):
     """While blocks are built and probed, it sizes each tensor that can be large before torch allocates it."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ import itertools
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from yolo_obb.upstream import Conv
+from yolo_obb.utils.upstream import Conv
 
 
 def fold(network: nn.Module) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolo_obb.architecture import IMAGE, Architecture, Row
-from yolo_obb.errors import InputError, first_line, nearest
-from yolo_obb.nn.budget import Budget
+from yolo_obb.config.architecture import IMAGE, Architecture, Row
+from yolo_obb.nn.budget import SizeLimit
 from yolo_obb.nn.heads.base import Head, Level
 from yolo_obb.nn.registry import BLOCKS, is_built_in
-from yolo_obb.upstream import Conv
+from yolo_obb.utils.errors import InputError, first_line, nearest
+from yolo_obb.utils.upstream import Conv
 
 _PROBE_SIDE = 128
 
@@ -27,7 +27,7 @@ class Network(nn.Module):
         self.architecture = architecture
         self.rows = nn.ModuleList()
         self.stride = 1
-        budget = Budget()
+        budget = SizeLimit()
         probes: dict[int, Any] = {IMAGE: torch.zeros(1, 3, _PROBE_SIDE, _PROBE_SIDE)}
         for number, row in enumerate(architecture.rows):
             try:
@@ -88,9 +88,12 @@ class Network(nn.Module):
 
     def _construct(self, row: Row, inputs: Any, repeats: int) -> nn.Module:
         maps = inputs if row.takes_list else [inputs]
-        if not all(isinstance(planes, Tensor) for planes in maps):
+        if not all(isinstance(feature_map, Tensor) for feature_map in maps):
             raise ValueError("it reads a row that has several outputs. Choose one, as in backbone.0")
-        channels, strides = [planes.shape[1] for planes in maps], [_PROBE_SIDE // planes.shape[2] for planes in maps]
+        channels, strides = (
+            [feature_map.shape[1] for feature_map in maps],
+            [_PROBE_SIDE // feature_map.shape[2] for feature_map in maps],
+        )
         self.stride = math.lcm(self.stride, *strides)
         known = {
             "in_channels": channels if row.takes_list else channels[0],

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from yolo_obb import ranks
+from yolo_obb.utils import distributed
 
 if TYPE_CHECKING:  # the heads import this module
     from yolo_obb.nn.heads.base import Targets
@@ -15,16 +15,16 @@ _TINY = 1e-7
 
 
 def mean_over_ranks(values: Tensor) -> Tensor:
-    if ranks.count() == 1:
+    if distributed.world_size() == 1:
         return values
     total = values.detach().clone()
-    ranks.group().all_reduce(total)
-    return total / ranks.count()
+    distributed.process_group().all_reduce(total)
+    return total / distributed.world_size()
 
 
 def divisor(total: Tensor, least: float) -> Tensor:
     """What turns a sum over matches into a mean. With several ranks, the mean of their losses is then the batch's."""
-    return mean_over_ranks(total.detach()).clamp(min=least / ranks.count())
+    return mean_over_ranks(total.detach()).clamp(min=least / distributed.world_size())
 
 
 def upright_iou(first: Tensor, second: Tensor) -> Tensor:

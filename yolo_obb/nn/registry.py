@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from torch import nn
 
-from yolo_obb.errors import InputError, first_line
+from yolo_obb.utils.errors import InputError, first_line
 
 Block = TypeVar("Block", bound=Callable[..., nn.Module])
 

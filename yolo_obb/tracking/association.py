@@ -5,9 +5,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.geometry.overlap import overlaps
 from yolo_obb.geometry.rectangles import to_corners
-from yolo_obb.structures import Array
 from yolo_obb.tracking.motion import JITTER, LONGEST_GAP, PARKED_RADIUS, innovation, is_parked, process_noise, speeds
 from yolo_obb.tracking.sightings import aligned, is_cut
 

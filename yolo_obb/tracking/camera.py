@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.media.images import resized
-from yolo_obb.structures import Array
 
 _WORKING_SIDE = 640
 _POINTS, _FEWEST_POINTS = 200, 12

@@ -7,8 +7,8 @@ import numpy as np
 
 from yolo_obb import config
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.inference.results import Result
-from yolo_obb.structures import Array, Boxes
 from yolo_obb.tracking.camera import Camera, Pose
 from yolo_obb.tracking.ledger import Moment
 from yolo_obb.tracking.motion import is_parked

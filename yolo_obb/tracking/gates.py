@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 
 
 class Crossing(NamedTuple):

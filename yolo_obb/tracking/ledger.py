@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_obb.geometry import affine
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.tracking.camera import Pose
 from yolo_obb.tracking.sightings import SIGHTING
 from yolo_obb.tracking.smoothing import REACH, smoothed

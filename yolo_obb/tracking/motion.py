@@ -6,7 +6,7 @@ serves any altitude and frame rate.
 
 import numpy as np
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.tracking.sightings import completed, is_cut, unit
 
 # Standard deviations along and across a vehicle, in its lengths.

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.results import Result
 from yolo_obb.media.drawing import class_colour, draw_boxes, draw_caption, draw_lines, usual_line_width
-from yolo_obb.structures import Array
 from yolo_obb.tracking.gates import Gate
 from yolo_obb.tracking.vehicles import KMH
 

@@ -4,11 +4,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from yolo_obb import config, console, files
-from yolo_obb.errors import InputError
+from yolo_obb import config
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.table import GrowingTable
 from yolo_obb.media.images import write_image
-from yolo_obb.structures import Array
 from yolo_obb.tracking.ledger import Ledger, Moment
 from yolo_obb.tracking.overlay import gridded
 from yolo_obb.tracking.report import write_report
@@ -18,6 +17,8 @@ from yolo_obb.tracking.tables import write_totals, write_tracks
 from yolo_obb.tracking.tracker import Tracker
 from yolo_obb.tracking.traffic import Traffic
 from yolo_obb.tracking.vehicles import Vehicle
+from yolo_obb.utils import console, files
+from yolo_obb.utils.errors import InputError
 
 BACKGROUND_FILE, FLIGHT_FILE = "background.jpg", "flight.yaml"
 FLIGHT_KEYS = {"gsd", "start", "interval", "join", "fps", "vid_stride", "stabilize"}

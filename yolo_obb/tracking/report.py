@@ -10,12 +10,12 @@ import cv2
 import jinja2
 import numpy as np
 
-from yolo_obb import files
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.media.images import resized
-from yolo_obb.structures import Array
 from yolo_obb.tracking.saved import base_name
 from yolo_obb.tracking.traffic import Traffic
 from yolo_obb.tracking.vehicles import KMH, Vehicle
+from yolo_obb.utils import files
 
 _MOST_DRAWN, _PICTURE_SIDE, _MOST_BARS = 4000, 1600, 24
 _ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 86_400)

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from yolo_obb import config
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.pipeline import class_numbers
 from yolo_obb.inference.table import CORNER_COLUMNS, csv_cell
-from yolo_obb.structures import Boxes
 from yolo_obb.tracking.camera import Pose
 from yolo_obb.tracking.ledger import Moment
 from yolo_obb.tracking.spool import Spool
+from yolo_obb.utils.errors import InputError
 
 CAMERA_FILE = "camera.csv"
 CAMERA_COLUMNS = ["source", "frame", "time_s", "width", "height", "shot", *(f"h{i}{j}" for i in "123" for j in "123")]

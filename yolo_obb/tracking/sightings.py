@@ -3,8 +3,8 @@
 import numpy as np
 
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles
-from yolo_obb.structures import Array, Boxes
 
 SIGHTING = np.dtype([
     ("track", np.int64),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.tracking.motion import LONGEST_GAP
 from yolo_obb.tracking.sightings import aligned, completed, is_cut
 

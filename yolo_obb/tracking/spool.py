@@ -4,7 +4,7 @@ import tempfile
 
 import numpy as np
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 
 
 class Spool:

@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from yolo_obb import config
-from yolo_obb.errors import InputError
-from yolo_obb.metadata import CAR_METRES
-from yolo_obb.reading import read_yaml
-from yolo_obb.structures import Array
+from yolo_obb.config.metadata import CAR_METRES
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.tracking.gates import Gate
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.reading import read_yaml
 
 _LENGTH_CLASSES = {"two-wheeler": 2.8, "car": 5.4, "van": 7.0, "bus or lorry": 30.0}
 _MOST_GATES = 200

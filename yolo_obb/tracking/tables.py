@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_obb import files
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.table import COLUMNS, box_columns, csv_cell, csv_lines, header_line
-from yolo_obb.structures import Array
 from yolo_obb.tracking.traffic import COUNT_COLUMNS, INTERVAL_COLUMNS, MOVEMENT_COLUMNS, Row, Traffic
 from yolo_obb.tracking.vehicles import KMH, UNDER_WAY, Vehicle
+from yolo_obb.utils import files
 
 _VEHICLE_COLUMNS = [
     *("track_id", "class", "length_class_estimate", "score", "state", "first_time_s", "last_time_s", "first_seen"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial import KDTree
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.tracking.association import pair, repeats, reunion_costs
 from yolo_obb.tracking.motion import (
     JITTER,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.tracking.gates import Movement, inner_sides, movements
 from yolo_obb.tracking.ledger import shows
 from yolo_obb.tracking.survey import Survey

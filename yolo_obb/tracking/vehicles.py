@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.tracking.gates import Crossing, Gate, GateWatch
 
 KMH = 3.6  # for each metre a second

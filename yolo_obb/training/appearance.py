@@ -5,12 +5,12 @@ import numpy as np
 from numpy.random import Generator
 
 from yolo_obb import config
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 
 _LEVELS = np.arange(256)
 
 
-def restyled(pixels: Array, settings: config.Train, random: Generator) -> Array:
+def photometric_augment(pixels: Array, settings: config.Augmentation, random: Generator) -> Array:
     """BGR pixels as RGB, after each change whose chance comes up."""
     pixels = _recoloured(pixels, settings, random)
     for name, change in CHANGES.items():
@@ -23,7 +23,7 @@ def is_grey(pixels: Array) -> bool:
     return bool(np.ptp(pixels[:: len(pixels) // 8 + 1, :: pixels.shape[1] // 8 + 1], axis=2).max() < 4)
 
 
-def _recoloured(pixels: Array, settings: config.Train, random: Generator) -> Array:
+def _recoloured(pixels: Array, settings: config.Augmentation, random: Generator) -> Array:
     hue, saturation, value = random.uniform(-1, 1, 3) * (settings.hsv_h, settings.hsv_s, settings.hsv_v)
     if not (hue or saturation or value) or (settings.hsv < 1 and random.random() >= settings.hsv):
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)

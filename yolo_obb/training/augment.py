@@ -8,28 +8,28 @@ from numpy.random import Generator
 
 from yolo_obb import config
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import REGION, Array, Boxes
 from yolo_obb.geometry.overlap import trimmed
-from yolo_obb.geometry.tiles import visible_shares
-from yolo_obb.structures import REGION, Array, Boxes
+from yolo_obb.geometry.tiles import visible_fractions
 
 _SHORTEST_LENGTH = 5  # pixels; shorter labels are ignored, as in the paper's code
 _FAINTEST_TRACE = 0.1  # of a label's area; less is background
 
 
-class Piece(NamedTuple):
+class Patch(NamedTuple):
     """An image, or a window on one, with its labels."""
 
     pixels: Array
     labels: Boxes
     focus: Array  # (2,) the point that goes to the middle of the sample
 
-    def window(self, height: int, width: int, least_visible: float, trims: bool = False) -> "Piece":
+    def window(self, height: int, width: int, least_visible: float, trims: bool = False) -> "Patch":
         """The part round the focus, moved inside the image where it would stick out."""
         room = np.maximum(np.array(self.pixels.shape[1::-1]) - (width, height), 0)
         left, top = start = np.clip(self.focus - (width / 2, height / 2), 0, room).astype(int)
         pixels = self.pixels[top : top + height, left : left + width]
         labels = self.labels.replace(corners=self.labels.corners - start)
-        return Piece(pixels, cropped(labels, len(pixels), pixels.shape[1], least_visible, trims), self.focus - start)
+        return Patch(pixels, cropped(labels, len(pixels), pixels.shape[1], least_visible, trims), self.focus - start)
 
 
 class Canvas(NamedTuple):
@@ -52,7 +52,7 @@ def cropped(labels: Boxes, height: int, width: int, least_visible: float, trims:
     """
     if not len(labels):
         return labels
-    visible = visible_shares(labels.corners, (0, 0, width, height))
+    visible = visible_fractions(labels.corners, (0, 0, width, height))
     # An ignored region can be far larger than the frame, so any part of it counts.
     shows = visible > np.where(labels.classes == REGION, 0, _FAINTEST_TRACE)
     if trims:
@@ -63,7 +63,7 @@ def cropped(labels: Boxes, height: int, width: int, least_visible: float, trims:
     return labels.replace(ignored=labels.ignored | ~is_usable)[is_centred | shows]
 
 
-def random_pose(zoom: float, settings: config.Train, random: Generator) -> Array:
+def random_pose(zoom: float, settings: config.Augmentation, random: Generator) -> Array:
     """A flip, a change of size and a turn, about the origin."""
     flips = np.where(random.random(2) < (settings.fliplr, settings.flipud), -1, 1)
     degrees = random.uniform(-settings.degrees, settings.degrees) if random.random() < settings.rotate else 0
@@ -71,7 +71,9 @@ def random_pose(zoom: float, settings: config.Train, random: Generator) -> Array
     return affine.turn(degrees) @ affine.stretch(*(flips * factor))
 
 
-def compose(pieces: list[Piece], canvas: Canvas, shift: float, settings: config.Train, random: Generator) -> Sample:
+def compose(
+    pieces: list[Patch], canvas: Canvas, shift: float, settings: config.Augmentation, random: Generator
+) -> Sample:
     """One piece about its focus, or four that meet at a point (Mosaic); then turned, scaled, flipped and shifted."""
     height, width, padding, zoom, trims = canvas
     # A mosaic's joint may lie anywhere in the sample.
@@ -87,7 +89,7 @@ def compose(pieces: list[Piece], canvas: Canvas, shift: float, settings: config.
     return Sample(pixels, cropped(Boxes.join(labels), height, width, settings.visible, trims))
 
 
-def mixed(first: Sample, second: Sample, settings: config.Train, random: Generator) -> Sample:
+def mixed(first: Sample, second: Sample, settings: config.Augmentation, random: Generator) -> Sample:
     """Mixup: both samples' pixels and objects."""
     share = random.beta(settings.mixup_beta, settings.mixup_beta)
     pixels = cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0)

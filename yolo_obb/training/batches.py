@@ -9,22 +9,23 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from yolo_obb import config, ranks
+from yolo_obb import config
+from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets.classes import Classes
 from yolo_obb.datasets.description import Part
 from yolo_obb.datasets.findings import Finding
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles, upright_corners
-from yolo_obb.metadata import Metadata
 from yolo_obb.nn.heads.base import Targets
-from yolo_obb.structures import Array, Boxes
-from yolo_obb.training.appearance import CHANGES, is_grey, restyled
-from yolo_obb.training.augment import Canvas, Piece, Sample, compose, mixed
+from yolo_obb.training.appearance import CHANGES, is_grey, photometric_augment
+from yolo_obb.training.augment import Canvas, Patch, Sample, compose, mixed
 from yolo_obb.training.images import TrainingImages
-from yolo_obb.training.mining import FalseAlarms
+from yolo_obb.training.mining import HardNegatives
 from yolo_obb.training.night import at_night
 from yolo_obb.training.pasting import add_decoy, with_object
 from yolo_obb.training.stitching import grids
+from yolo_obb.utils import distributed
+from yolo_obb.utils.errors import InputError
 
 _CROP_JITTER = 0.35  # how far a crop's centre strays from its object, as a share of its side
 _PASTE_TRIES = 4
@@ -52,19 +53,20 @@ class Batches(Dataset[Batch]):
     """An epoch takes each image once. With crops, it takes one for each object, and at least one an image."""
 
     def __init__(
-        self, images: TrainingImages, settings: config.Train, metadata: Metadata, learns_angles: bool = True
+        self, images: TrainingImages, augmentation: config.Augmentation, metadata: Metadata, learns_angles: bool = True
     ) -> None:
-        self.images, self.settings, self.metadata = images, settings, metadata
+        self.images, self.metadata = images, metadata
+        self.settings = settings = images.settings
         self._objects = np.flatnonzero(~images.boxes.ignored)
         self._owners, parts = images.split.owners, images.split.parts
         mostly_upright = np.bincount(parts[self._owners], images.boxes.upright * 2 - 1, len(images.parts)) > 0
         states_turns = [bool(part.settings.keys() & {"degrees", "rotate"}) for part in images.parts]
         self.turned_parts = mostly_upright & learns_angles & ~np.array(states_turns)
         self._part_settings, self._closing_settings = (
-            [_for_part(settings, *entry, is_closing) for entry in zip(images.parts, self.turned_parts, strict=True)]
+            [_for_part(augmentation, *entry, is_closing) for entry in zip(images.parts, self.turned_parts, strict=True)]
             for is_closing in (False, True)
         )
-        self.false_alarms = FalseAlarms(images, settings.seed)
+        self.hard_negatives = HardNegatives(images, settings.seed)
         # Crowded images and common classes would otherwise supply nearly all the crops.
         owners, classes = self._owners[self._objects], images.boxes.classes[self._objects]
         weights = np.bincount(owners)[owners] ** -settings.crowd_damping
@@ -82,9 +84,9 @@ class Batches(Dataset[Batch]):
         self.size = images.scaling.padded(height, width, metadata.stride)
         if max(self.size) > config.LARGEST_INPUT:
             raise InputError(f"crop={self.crop}: training inputs of {width}x{height} are too large. Try crop=640.")
-        if settings.batch % ranks.count():
+        if settings.batch % distributed.world_size():
             raise InputError(
-                f"batch={settings.batch} is shared by {ranks.count()} devices, so must be a multiple of that"
+                f"batch={settings.batch} is shared by {distributed.world_size()} devices, so must be a multiple of that"
             )
         if settings.batch * math.prod(self.size) <= metadata.stride**2:
             raise InputError("batch=1 at this size leaves BatchNorm one value a channel. Raise batch, imgsz or crop.")
@@ -96,7 +98,7 @@ class Batches(Dataset[Batch]):
     def __getitem__(self, place: Place) -> Batch:
         by_part = self._closing_settings if place.is_closing else self._part_settings
         split, seed, batch = self.images.split, self.settings.seed, self.settings.batch
-        random = np.random.default_rng([seed, place.epoch, place.step + 1, ranks.own()])
+        random = np.random.default_rng([seed, place.epoch, place.step + 1, distributed.rank()])
         if self.crop:
             order = [None] * batch
         else:  # the last batch is filled from the epoch's start, so that every batch has one shape
@@ -104,7 +106,7 @@ class Batches(Dataset[Batch]):
             order = shuffled.take(range(place.step * batch, (place.step + 1) * batch), mode="wrap").tolist()
         pixels, labels, unlabelled, files, known = [], [], [], [], len(split.findings)
         canvas = self._canvas(place)
-        for index in order[ranks.own() :: ranks.count()]:
+        for index in order[distributed.rank() :: distributed.world_size()]:
             index, piece = self._piece(index, random)
             settings, shown = by_part[split.parts[index]], [index]
             sample = self._sample(piece, shown, canvas, settings, random)
@@ -113,7 +115,7 @@ class Batches(Dataset[Batch]):
                 sample = mixed(sample, other, settings, random)
             if settings.night and random.random() < settings.night:
                 sample = at_night(sample, random)
-            pixels.append(restyled(sample.pixels, settings, random))
+            pixels.append(photometric_augment(sample.pixels, settings, random))
             labels.append(sample.labels)
             unlabelled.append(split.unlabelled[split.parts[shown]].any(0))
             files.append(split.images[index])
@@ -132,14 +134,14 @@ class Batches(Dataset[Batch]):
         evenly_spaced = (np.arange(count) + (random.random() if np.ptp(self._chances) else 0.5)) * total / count
         return random.permutation(np.searchsorted(self._image_draws, evenly_spaced))
 
-    def _another_piece(self, shown: list[int], random: Generator) -> Piece:
+    def _another_piece(self, shown: list[int], random: Generator) -> Patch:
         """Its image is added to `shown`, the images of the sample."""
         index, piece = self._piece(None, random)
         shown.append(index)
         return piece
 
     def _sample(
-        self, piece: Piece, shown: list[int], canvas: Canvas, settings: config.Train, random: Generator
+        self, piece: Patch, shown: list[int], canvas: Canvas, settings: config.Augmentation, random: Generator
     ) -> Sample:
         pieces = [piece]
         if random.random() < settings.mosaic:
@@ -151,7 +153,9 @@ class Batches(Dataset[Batch]):
             return self._with_pasted(sample, is_grey(piece.pixels), settings, random)
         return sample
 
-    def _with_pasted(self, sample: Sample, wants_grey: bool, settings: config.Train, random: Generator) -> Sample:
+    def _with_pasted(
+        self, sample: Sample, wants_grey: bool, settings: config.Augmentation, random: Generator
+    ) -> Sample:
         # A thermal blob on a daylight road would teach that any smudge is an object.
         for _ in range(_PASTE_TRIES):
             chosen = self._draw_object(random)
@@ -176,27 +180,27 @@ class Batches(Dataset[Batch]):
         height, width = (math.ceil(round(length * zoom) / stride) * stride for length in self.size)
         return Canvas(height, width, self.metadata.inference.padding, zoom, self.metadata.inference.trim)
 
-    def _piece(self, index: int | None, random: Generator) -> tuple[int, Piece]:
+    def _piece(self, index: int | None, random: Generator) -> tuple[int, Patch]:
         if self.crop and random.random() >= self.settings.background:
             chosen = self._draw_object(random)
             index, focus = int(self._owners[chosen]), self.images.boxes.corners[chosen].mean(0)
-        elif len(self.false_alarms) and random.random() < self.settings.mining:
-            index, focus = self.false_alarms.draw(random)
+        elif len(self.hard_negatives) and random.random() < self.settings.mining:
+            index, focus = self.hard_negatives.draw(random)
         else:
             index = _draw(self._image_draws, random) if index is None else index
             size = self.images.sizes[index, ::-1]
             room = np.maximum(size - self.crop, 0) if self.crop else 0
             focus = size / 2 + random.uniform(-0.5, 0.5, 2) * room
         if (image := self.images.image(index)) is None:
-            return index, Piece(np.zeros((1, 1, 3), np.uint8), Boxes.of(), np.zeros(2))
-        return index, Piece(image, self.images.labels(index), focus)
+            return index, Patch(np.zeros((1, 1, 3), np.uint8), Boxes.of(), np.zeros(2))
+        return index, Patch(image, self.images.labels(index), focus)
 
 
 def _draw(running_weights: Array, random: Generator) -> int:
     return int(np.searchsorted(running_weights, random.random() * running_weights[-1]))
 
 
-def _for_part(settings: config.Train, part: Part, is_turned: bool, is_closing: bool) -> config.Train:
+def _for_part(settings: config.Augmentation, part: Part, is_turned: bool, is_closing: bool) -> config.Augmentation:
     """The augmentation of one dataset's images."""
     own = settings.model_copy(update=part.settings)
     own = _eased(own) if is_closing else own
@@ -205,7 +209,7 @@ def _for_part(settings: config.Train, part: Part, is_turned: bool, is_closing: b
     return own
 
 
-def _eased(settings: config.Train) -> config.Train:
+def _eased(settings: config.Augmentation) -> config.Augmentation:
     """For the closing epochs, whose samples should look like the images that the model will meet."""
     changes = ("scale", "rotate", "copy_paste", "night", "hsv", *CHANGES)
     milder = {name: getattr(settings, name) * settings.close_augment for name in changes}

@@ -9,11 +9,11 @@ import psutil
 from yolo_obb import config
 from yolo_obb.datasets.description import Part
 from yolo_obb.datasets.split import Split
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.inference.views import Scaling
 from yolo_obb.inference.zoom import zoom_for
 from yolo_obb.media.images import resized
-from yolo_obb.structures import Array, Boxes
 
 _WORKABLE_LENGTHS, _BEST_LENGTH = (20, 100), 48  # pixels
 
@@ -21,9 +21,9 @@ _WORKABLE_LENGTHS, _BEST_LENGTH = (20, 100), 48  # pixels
 class TrainingImages:
     """Labels become their minimum-area rectangles, long edge first, which the augmentation keeps them."""
 
-    def __init__(self, split: Split, settings: config.Train, parts: Sequence[Part] = ()) -> None:
+    def __init__(self, split: Split, settings: config.Sampling, parts: Sequence[Part] = ()) -> None:
         """`parts` are the entries of the dataset's `datasets`, if it has any."""
-        self.split, self.parts = split, parts or [Part(data="")]
+        self.split, self.settings, self.parts = split, settings, parts or [Part(data="")]
         zooms = np.array([part.zoom for part in self.parts])[split.parts]
         zoomed = split.boxes.replace(corners=split.boxes.corners * zooms[split.owners, None, None])
         zoom = _zoom_for_labels(zoomed) if settings.zoom == "auto" else settings.zoom

@@ -14,8 +14,8 @@ import cv2
 import torch
 from torch.utils.data import DataLoader
 
-from yolo_obb.inference.ahead import ahead
 from yolo_obb.training.batches import Batch, Batches, Place
+from yolo_obb.utils.prefetch import prefetch
 
 
 def load(batches: Batches, places: list[Place], workers: int, pinned: bool) -> Iterator[Batch]:
@@ -50,6 +50,6 @@ def _in_processes(batches: Batches, places: list[Place], workers: int, pinned: b
 
 def _in_threads(batches: Batches, places: list[Place], workers: int) -> Iterator[Batch]:
     with ThreadPoolExecutor(workers) as pool:
-        jobs = ahead((pool.submit(batches.__getitem__, place) for place in places), workers)
+        jobs = prefetch((pool.submit(batches.__getitem__, place) for place in places), workers)
         with closing(jobs):
             yield from (job.result() for job in jobs)

@@ -10,37 +10,44 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_obb import config, console, ranks
-from yolo_obb.backends.pytorch import PyTorchBackend, tuned_kernels
-from yolo_obb.checkpoint import save_weights
+from yolo_obb import config
+from yolo_obb.backends.pytorch import PyTorchBackend, cudnn_benchmark
+from yolo_obb.checkpoints.native import save_weights
+from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets.split import Split
-from yolo_obb.errors import InputError
 from yolo_obb.evaluation.scoring import detect, score
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.media.drawing import sheet
 from yolo_obb.media.images import write_image
-from yolo_obb.metadata import Metadata
-from yolo_obb.structures import Boxes
 from yolo_obb.training.batches import Batch, Batches, Place
-from yolo_obb.training.history import SCORES, Epoch, best_epoch, write_history
 from yolo_obb.training.loading import load
-from yolo_obb.training.optimiser import Learner
+from yolo_obb.training.records import SCORES, Epoch, best_epoch, save_state, write_history
 from yolo_obb.training.schedule import Schedule
-from yolo_obb.training.state import save_state
+from yolo_obb.training.trainer import Trainer
+from yolo_obb.utils import console, distributed
+from yolo_obb.utils.errors import InputError
 
 _SAMPLE_BATCHES = 3
 _MINED_SHARE = 0.3  # pixels searched for false alarms, for each one trained on: about a twentieth of the time
 _UPKEEP_SHARE = 0.06  # of a `time=` run, at most, goes to scoring; as much again to saving
 
 
-class Loop:
+class TrainingLoop:
     def __init__(
-        self, learner: Learner, batches: Batches, workers: int, val: Split, scoring: config.Val, metadata: Metadata
+        self,
+        settings: config.Train,
+        trainer: Trainer,
+        batches: Batches,
+        workers: int,
+        val: Split,
+        scoring: config.Val,
+        metadata: Metadata,
     ) -> None:
-        self.learner, self.batches, self.workers = learner, batches, workers
+        self.trainer, self.batches, self.workers = trainer, batches, workers
         self.val, self.scoring, self.metadata = val, scoring, metadata
-        self.settings = learner.settings
-        self.schedule = Schedule(self.settings, len(batches))
+        self.settings = settings
+        self.schedule = Schedule(config.Schedule.select(settings), settings.batch, len(batches))
         self.history: list[Epoch] = []
         self._started = 0.0
         self._scoring_seconds = self._saving_seconds = 0.0
@@ -51,12 +58,12 @@ class Loop:
         is_last = False
         while not is_last:
             if self.history and self.settings.mining and self.batches.crop:
-                pixels = _MINED_SHARE * self.batches.samples * self.batches.crop**2 / ranks.count()
-                with tuned_kernels(False):
-                    self.batches.false_alarms.search(self._backend(), self.metadata, pixels)
+                pixels = _MINED_SHARE * self.batches.samples * self.batches.crop**2 / distributed.world_size()
+                with cudnn_benchmark(False):
+                    self.batches.hard_negatives.search(self._backend(), self.metadata, pixels)
             epoch: Epoch = {"epoch": len(self.history) + 1, **self._train_epoch(folder), "lr": self.schedule.rate}
             self.history.append(epoch | {"time_s": self.schedule.seconds} | dict.fromkeys(SCORES))
-            is_last = ranks.from_leader(lambda: self._close_epoch(folder))
+            is_last = distributed.on_rank_zero(lambda: self._close_epoch(folder))
 
     def _close_epoch(self, folder: Path) -> bool:
         """Score and save, as far as time allows. Returns whether the run is over."""
@@ -77,42 +84,42 @@ class Loop:
         return not self.settings.time or seconds_so_far <= _UPKEEP_SHARE * self.schedule.seconds
 
     def _train_epoch(self, folder: Path) -> dict[str, float]:
-        schedule, totals, steps = self.schedule, dict.fromkeys(self.learner.gains, 0.0), 0
+        schedule, totals, steps = self.schedule, dict.fromkeys(self.trainer.gains, 0.0), 0
         # Dropout follows the seed and the epoch, so that a resumed run draws what a straight one does.
         torch.manual_seed(np.random.SeedSequence([self.settings.seed, len(self.history)]).generate_state(1)[0])
         with console.progress(f"epoch {len(self.history) + 1}", len(self.batches)) as update:
             for steps, batch in enumerate(self._epoch_batches(), 1):
-                if self.settings.plots and schedule.steps < _SAMPLE_BATCHES and not ranks.own():
+                if self.settings.plots and schedule.steps < _SAMPLE_BATCHES and not distributed.rank():
                     _draw_batch(batch, self.metadata.names, folder / f"train_batch{schedule.steps}.jpg")
                 self.batches.images.split.note(batch.findings)
-                terms = self.learner.learn(batch.images, batch.targets, batch.grid)
+                terms = self.trainer.learn(batch.images, batch.targets, batch.grid)
                 if broken := [name for name, value in terms.items() if not math.isfinite(value)]:
                     raise InputError(self._divergence(f"the {', '.join(broken)} loss is", batch))
-                self.learner.update(schedule)
+                self.trainer.update(schedule)
                 schedule.steps, schedule.seconds = schedule.steps + 1, self._seconds()
                 totals = {name: total + terms[name] for name, total in totals.items()}
                 update(steps, f"loss {sum(totals.values()) / steps:.4f}, {schedule.progress:.0%} of the run")
                 if schedule.progress >= 1:
                     break
-        self.learner.update(schedule, force=True)
-        if not all(tensor.isfinite().all() for tensor in self.learner.average.state_dict().values()):
+        self.trainer.update(schedule, force=True)
+        if not all(tensor.isfinite().all() for tensor in self.trainer.average.state_dict().values()):
             raise InputError(self._divergence("the weights are", batch))
         return {f"{name}_loss": total / steps for name, total in totals.items()}
 
     def _seconds(self) -> float:
         """Rank 0's, if the clock sets the learning rate and the end."""
         seconds = time.monotonic() - self._started
-        return ranks.gathered(seconds)[0] if self.settings.time else seconds
+        return distributed.all_gather(seconds)[0] if self.settings.time else seconds
 
     def _epoch_batches(self) -> Iterator[Batch]:
         places = [Place(len(self.history), step, self.schedule.is_closing) for step in range(len(self.batches))]
-        return load(self.batches, places, self.workers, pinned=self.learner.device.type == "cuda")
+        return load(self.batches, places, self.workers, pinned=self.trainer.device.type == "cuda")
 
     def _divergence(self, subject: str, batch: Batch) -> str:
         if self.schedule.steps == 0:
             cause = "No update has been made yet, so the starting weights or one of the blocks give it"
         else:
-            precision = ", or set amp=False" if self.learner.half == torch.float16 else ""
+            precision = ", or set amp=False" if self.trainer.half == torch.float16 else ""
             cause = f"Training has diverged: lower lr0={self.settings.lr0:g} or the loss gains{precision}"
         return (
             f"{subject} not finite in epoch {len(self.history) + 1}, step {self.schedule.steps + 1}, on a batch that "
@@ -120,12 +127,12 @@ class Loop:
         )
 
     def _backend(self) -> PyTorchBackend:
-        return PyTorchBackend(self.learner.average, self.learner.device, self.settings.amp)
+        return PyTorchBackend(self.trainer.average, self.trainer.device, self.settings.amp)
 
     def _score(self) -> Epoch:
         started = time.monotonic()
         pipeline = Pipeline(self._backend(), self.metadata, self.scoring, for_scoring=True)
-        with tuned_kernels(False):
+        with cudnn_benchmark(False):
             summary = score(
                 self.val, detect(pipeline, self.val, np.arange(len(self.val.names))), self.scoring
             ).summary()
@@ -136,7 +143,7 @@ class Loop:
         started = time.monotonic()
         # The state goes last: if it is missing, the epoch is run again and writes the rest again.
         for name in ("best", "last") if is_best else ("last",):
-            save_weights(folder / "weights" / f"{name}.safetensors", self.learner.average, self.metadata)
+            save_weights(folder / "weights" / f"{name}.safetensors", self.trainer.average, self.metadata)
         if all(epoch["mAP50"] is None for epoch in self.history):  # with exist_ok, an older run's would pass for ours
             (folder / "weights" / "best.safetensors").unlink(missing_ok=True)
         write_history(self.history, folder)
@@ -144,20 +151,21 @@ class Loop:
         self._saving_seconds += time.monotonic() - started
 
     def state_dict(self) -> dict[str, Any]:
+        """These keys are stored in `resume.pt`, so they stay as they are."""
         return {
             "settings": self.settings.model_dump(mode="json"),
             "metadata": self.metadata.model_dump_json(),
-            "learner": self.learner.state_dict(),
-            "false_alarms": self.batches.false_alarms.state_dict(),
+            "learner": self.trainer.state_dict(),
+            "false_alarms": self.batches.hard_negatives.state_dict(),
             "history": self.history,
             "seconds": self.schedule.seconds,
             "steps": self.schedule.steps,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.learner.load_state_dict(state["learner"])
+        self.trainer.load_state_dict(state["learner"])
         if self.settings.mining:
-            self.batches.false_alarms.load_state_dict(state["false_alarms"])
+            self.batches.hard_negatives.load_state_dict(state["false_alarms"])
         self.history, self.schedule.seconds, self.schedule.steps = state["history"], state["seconds"], state["steps"]
 
 

@@ -6,25 +6,26 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from yolo_obb import config, ranks
+from yolo_obb import config
+from yolo_obb.config.metadata import Metadata
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.geometry.overlap import areas, overlaps
 from yolo_obb.inference.backend import Backend
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.media.frames import Frame
-from yolo_obb.metadata import Metadata
-from yolo_obb.structures import Array
 from yolo_obb.training.images import TrainingImages
+from yolo_obb.utils import distributed
 
 _SEARCH = config.Predict(imgsz="native", zoom=1, conf=0.05, iou=0.1, agnostic_nms=True)
 _MOST_AN_IMAGE = 8
 _SURE = 0.5  # a higher score earns no more draws: it may well be an object that nobody labelled
 
 
-class FalseAlarms:
+class HardNegatives:
     """Searches the training images in turn, and remembers what each one's last search found."""
 
     def __init__(self, images: TrainingImages, seed: int) -> None:
-        self._images, self._order = images, np.random.default_rng([seed, ranks.own()]).permutation(len(images))
+        self._images, self._order = images, np.random.default_rng([seed, distributed.rank()]).permutation(len(images))
         self.load_state_dict({"searched": 0, "alarms": torch.zeros(0, 4, dtype=torch.float64)})
 
     def __len__(self) -> int:

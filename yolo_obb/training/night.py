@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.training.appearance import is_grey
 from yolo_obb.training.augment import Sample
 

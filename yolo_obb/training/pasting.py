@@ -6,14 +6,14 @@ from numpy.random import Generator
 
 from yolo_obb import config
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.overlap import overlaps
-from yolo_obb.structures import Array, Boxes
 from yolo_obb.training.augment import Sample, random_pose
 
 _TRIES = 6
 
 
-def with_object(sample: Sample, image: Array, label: Boxes, settings: config.Train, random: Generator) -> Sample:
+def with_object(sample: Sample, image: Array, label: Boxes, settings: config.Augmentation, random: Generator) -> Sample:
     """`sample`, changed in place, with the one object of `image` that `label` outlines."""
     outline = _paste(sample, image, label.corners[0], settings, random)
     return (
@@ -23,14 +23,16 @@ def with_object(sample: Sample, image: Array, label: Boxes, settings: config.Tra
     )
 
 
-def add_decoy(sample: Sample, source: Sample, like: Boxes, settings: config.Train, random: Generator) -> None:
+def add_decoy(sample: Sample, source: Sample, like: Boxes, settings: config.Augmentation, random: Generator) -> None:
     """Paste background in an object's shape. Without these, the network learns that a pasted edge is an object."""
     corners = like.corners - like.corners.mean(1) + random.random(2) * source.pixels.shape[1::-1]
     if not len(overlaps(corners, source.labels.corners).first):
         _paste(sample, source.pixels, corners[0], settings, random)
 
 
-def _paste(sample: Sample, image: Array, corners: Array, settings: config.Train, random: Generator) -> Array | None:
+def _paste(
+    sample: Sample, image: Array, corners: Array, settings: config.Augmentation, random: Generator
+) -> Array | None:
     """Returns the (1, 4, 2) corners where it went, if it lies wholly in `image` and a free spot turns up."""
     size = np.array(sample.pixels.shape[1::-1])
     pose = random_pose(1.0, settings, random) @ affine.shift(*-corners.mean(0))

@@ -5,28 +5,28 @@ from pathlib import Path
 
 import torch
 
-from yolo_obb import config, console, files, ranks
-from yolo_obb.architecture import Architecture
-from yolo_obb.backends.pytorch import choose_device, tuned_kernels
+from yolo_obb import config
+from yolo_obb.backends.pytorch import choose_device, cudnn_benchmark
+from yolo_obb.config import precedence
+from yolo_obb.config.architecture import Architecture
+from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets import findings
 from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.fingerprints import shared_images, with_sources
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.recipes import ready_dataset
-from yolo_obb.errors import InputError
 from yolo_obb.loader import describe, open_model
-from yolo_obb.metadata import Metadata
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.registry import load_plugins
 from yolo_obb.training.batches import UPRIGHT_DEGREES, Batches
-from yolo_obb.training.history import plot_history
+from yolo_obb.training.cpu import reusing_memory
 from yolo_obb.training.images import TrainingImages
-from yolo_obb.training.loop import Loop
-from yolo_obb.training.memory import reusing_memory
-from yolo_obb.training.optimiser import Learner
-from yolo_obb.training.settings import new_settings, resumed_settings
-from yolo_obb.training.starting import start_weights
-from yolo_obb.training.state import STATE_FILE, load_state, save_state
+from yolo_obb.training.loop import TrainingLoop
+from yolo_obb.training.pretrained import start_weights
+from yolo_obb.training.records import STATE_FILE, load_state, plot_history, save_state
+from yolo_obb.training.trainer import Trainer
+from yolo_obb.utils import console, distributed, files
+from yolo_obb.utils.errors import InputError
 
 _MOST_WORKERS = 16
 
@@ -45,16 +45,18 @@ class Run:
         for name, split in splits.items():
             if split.boxes.ignored.all():
                 raise InputError(f"{self.dataset.file}: {name}: the images have no usable labels")
-        self.images = TrainingImages(self.train, settings, dataset.keys.datasets)
+        self.images = TrainingImages(self.train, config.Sampling.select(settings), dataset.keys.datasets)
 
-    def loop(self, network: Network, metadata: Metadata) -> Loop:
+    def loop(self, network: Network, metadata: Metadata) -> TrainingLoop:
         settings, is_gpu = self.settings, self.device.type == "cuda"
-        batches = Batches(self.images, settings, metadata, network.head.predicts_angles)
+        batches = Batches(self.images, config.Augmentation.select(settings), metadata, network.head.predicts_angles)
         # On a CPU the convolutions need every core, and loading is a few percent of a step.
-        workers = min(ranks.cores(), _MOST_WORKERS) * is_gpu if settings.workers is None else settings.workers
+        workers = (
+            min(distributed.available_cores(), _MOST_WORKERS) * is_gpu if settings.workers is None else settings.workers
+        )
         self.images.hold_in_memory(settings.cache)
-        learner = Learner(network, settings, self.device)
-        precision, (height, width) = str(learner.half or torch.float32).removeprefix("torch."), batches.size
+        trainer = Trainer(network, config.Optimizer.select(settings), config.LossGains.select(settings), self.device)
+        precision, (height, width) = str(trainer.half or torch.float32).removeprefix("torch."), batches.size
         console.say(
             f"Training on {self.device} in {precision}: {len(self.train):,} images, "
             f"{batches.samples:,} {'crops' if batches.crop else 'samples'} of {width}x{height} an epoch"
@@ -65,15 +67,15 @@ class Run:
                 f"To learn angles from upright labels, images are turned with degrees={UPRIGHT_DEGREES} or more"
             )
         scoring = config.Val(ap=self.dataset.keys.ap, batch=8 if is_gpu else 1)
-        return Loop(learner, batches, workers, self.val, scoring, metadata)
+        return TrainingLoop(settings, trainer, batches, workers, self.val, scoring, metadata)
 
-    def complete(self, loop: Loop, folder: Path) -> None:
-        ranks.from_leader(lambda: files.write_yaml(folder / "args.yaml", self.settings.model_dump(mode="json")))
+    def complete(self, loop: TrainingLoop, folder: Path) -> None:
+        distributed.on_rank_zero(lambda: files.write_yaml(folder / "args.yaml", self.settings.model_dump(mode="json")))
         console.say(f"Results go to {folder}")
         if loop.schedule.progress < 1:
-            with reusing_memory(), tuned_kernels():
+            with reusing_memory(), cudnn_benchmark():
                 loop.run(folder, time.monotonic() - self._started)
-        if self.settings.plots and not ranks.own():
+        if self.settings.plots and not distributed.rank():
             plot_history(loop.history, folder)
 
 
@@ -82,29 +84,30 @@ def train_new(call: config.Train) -> tuple[Run, Path]:
     model = open_model(call.model)
     if model.is_exported:
         raise InputError(f"{model.path}: an exported file cannot be trained. Use the weights that it came from.")
-    dataset = ranks.from_leader(lambda: ready_dataset(call.data))
-    run = Run(new_settings(call, model, dataset), dataset)
+    dataset = distributed.on_rank_zero(lambda: ready_dataset(call.data))
+    remembered = model.metadata if model.has_weights else None
+    run = Run(precedence.for_training(call, model.architecture.recipe, remembered, dataset.keys.settings), dataset)
     torch.manual_seed(run.settings.seed)
     network = Network(model.architecture.model_copy(update={"nc": len(run.dataset.names)}), model.path)
-    seen = with_sources(run.train.images) | start_weights(network, model, run.settings)
-    if foreign := call.model_fields_set & config.GAIN_KEYS - network.head.gains.keys():
+    seen = with_sources(run.train.images) | start_weights(network, model, run.settings.pretrained)
+    if foreign := call.model_fields_set & config.LossGains.model_fields.keys() - network.head.gains.keys():
         raise InputError(
             f"{min(foreign)}=: this model's loss has no such term. It has: {', '.join(network.head.gains)}"
         )
     objects = run.images.boxes[~run.images.boxes.ignored]
     if change := network.head.adapt(objects.corners):
         console.say(change)
-    remembered = vars(run.images.scaling) | {
+    facts = vars(run.images.scaling) | {
         "object_length": round(run.images.object_length, 1),
         "trained_on": " ".join(sorted(seen)),
     }
-    loop = run.loop(network, describe(network, run.dataset.names).model_copy(update=remembered))
-    folder = ranks.from_leader(lambda: _new_folder(call, loop))
+    loop = run.loop(network, describe(network, run.dataset.names).model_copy(update=facts))
+    folder = distributed.on_rank_zero(lambda: _new_folder(call, loop))
     run.complete(loop, folder)
     return run, folder
 
 
-def _new_folder(call: config.Train, loop: Loop) -> Path:
+def _new_folder(call: config.Train, loop: TrainingLoop) -> Path:
     """It appears with a state in it, so that a run can be resumed however soon it is killed."""
     folder = files.ResultFolder(config.result_folder(call, "train"), call.exist_ok)
     if not call.exist_ok:
@@ -123,8 +126,8 @@ def _reopen(folder: Path) -> None:
 def train_on(call: config.Train, folder: Path) -> Run:
     """Resume the run in `folder`."""
     load_plugins(call.plugins)
-    state = ranks.from_leader(lambda: load_state(folder))
-    settings = resumed_settings(call, state["settings"], folder / STATE_FILE)
+    state = distributed.on_rank_zero(lambda: load_state(folder))
+    settings = precedence.for_resuming(call, state["settings"], folder / STATE_FILE)
     run = Run(settings, ready_dataset(settings.data))
     metadata = Metadata.from_json(state["metadata"], folder / STATE_FILE)
     asked = open_model(call.model) if call.model else None
@@ -136,9 +139,9 @@ def train_on(call: config.Train, folder: Path) -> Run:
     network = Network(Architecture.parse(metadata.architecture), folder / STATE_FILE)
     loop = run.loop(network, metadata.model_copy(update={"trained_on": " ".join(sorted(seen))}))
     loop.load_state_dict(state)
-    if loop.schedule.progress >= 1 and ranks.from_leader((folder / "metrics.json").exists):
+    if loop.schedule.progress >= 1 and distributed.on_rank_zero((folder / "metrics.json").exists):
         raise InputError(f"resume=True: {folder} has finished. Raise epochs= or time= to train it further.")
-    ranks.from_leader(lambda: _reopen(folder))
+    distributed.on_rank_zero(lambda: _reopen(folder))
     console.say(f"Resuming after epoch {len(loop.history)}")
     run.complete(loop, folder)
     return run

@@ -11,7 +11,8 @@ _FEWEST_UPDATES = 1000  # accumulation shrinks rather than leave a run fewer
 
 @dataclass
 class Schedule:
-    settings: config.Train
+    settings: config.Schedule
+    batch: int
     epoch_steps: int
     steps: int = 0
     seconds: float = 0.0
@@ -30,7 +31,7 @@ class Schedule:
         return self.settings.epochs * self.epoch_steps
 
     @property
-    def warmth(self) -> float:
+    def warmup_fraction(self) -> float:
         """From 0 to 1 over the warm-up."""
         length = max(self.settings.warmup_epochs * self.epoch_steps, self.settings.warmup_steps, 1)
         return min(max((self.steps + 1) / length, self.progress / _LONGEST_WARMUP), 1)
@@ -44,8 +45,8 @@ class Schedule:
     @property
     def accumulation(self) -> int:
         """Batches an update."""
-        most = min(self.settings.nbs / self.settings.batch, self.expected_steps / _FEWEST_UPDATES)
-        return max(round(most * self.warmth), 1)
+        most = min(self.settings.nbs / self.batch, self.expected_steps / _FEWEST_UPDATES)
+        return max(round(most * self.warmup_fraction), 1)
 
     @property
     def is_closing(self) -> bool:

@@ -24,8 +24,8 @@ def stitched(crops: Tensor, rows: int, columns: int) -> Tensor:
     return laid_out.reshape(-1, rows * height, columns * width, channels)
 
 
-def unstitched(planes: Tensor, rows: int, columns: int) -> Tensor:
+def unstitched(feature_map: Tensor, rows: int, columns: int) -> Tensor:
     """(images, channels, height, width) maps of stitched images, as one map a crop."""
-    images, channels, height, width = planes.shape
-    cells = planes.permute(0, 2, 3, 1).reshape(images, rows, height // rows, columns, width // columns, channels)
+    images, channels, height, width = feature_map.shape
+    cells = feature_map.permute(0, 2, 3, 1).reshape(images, rows, height // rows, columns, width // columns, channels)
     return cells.transpose(2, 3).flatten(0, 2).permute(0, 3, 1, 2)

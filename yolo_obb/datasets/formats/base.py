@@ -12,8 +12,8 @@ import numpy as np
 
 from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.findings import Finding, LabelError
-from yolo_obb.errors import InputError
 from yolo_obb.geometry.rectangles import to_corners
+from yolo_obb.utils.errors import InputError
 
 
 class Label(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any
 from yolo_obb.datasets.formats.base import Label, fitted, numbers, outlined, turned
 from yolo_obb.datasets.formats.collection import CollectionReader, Entry
 from yolo_obb.datasets.formats.cvat import turned_box
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.overlap import areas
 from yolo_obb.geometry.rectangles import upright_hulls
-from yolo_obb.reading import read_json
-from yolo_obb.structures import Boxes
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.reading import read_json
 
 
 class CocoReader(CollectionReader):

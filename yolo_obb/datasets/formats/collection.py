@@ -14,9 +14,9 @@ from typing import Any, ClassVar, NamedTuple
 from yolo_obb.datasets.description import SPLITS
 from yolo_obb.datasets.findings import Finding, LabelError
 from yolo_obb.datasets.formats.base import Label, Reader
-from yolo_obb.errors import InputError
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import as_spelled, files_under, stem, suffix
+from yolo_obb.utils.errors import InputError
 
 MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError)
 

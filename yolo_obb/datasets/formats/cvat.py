@@ -7,8 +7,8 @@ from yolo_obb.datasets.findings import LabelError, place
 from yolo_obb.datasets.formats.base import Label, fitted, numbers, outlined, turned
 from yolo_obb.datasets.formats.collection import CollectionReader, Entry
 from yolo_obb.datasets.formats.xml_files import line_of, read_xml
-from yolo_obb.errors import InputError
 from yolo_obb.geometry.rectangles import upright_corners
+from yolo_obb.utils.errors import InputError
 
 
 class CvatReader(CollectionReader):

@@ -7,7 +7,7 @@ from pathlib import Path
 from yolo_obb.datasets.findings import LabelError
 from yolo_obb.datasets.formats.base import Label, numbers
 from yolo_obb.datasets.formats.per_image import PerImageReader, rows
-from yolo_obb.structures import Boxes
+from yolo_obb.geometry.boxes import Boxes
 
 _HEADER = re.compile(r"[^\W\d][\w ]*:.*")
 

@@ -12,7 +12,7 @@ from yolo_obb.geometry import affine
 from yolo_obb.geometry.rectangles import upright_corners
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import suffix
-from yolo_obb.reading import read_json
+from yolo_obb.utils.reading import read_json
 
 
 class LabelStudioReader(CollectionReader):

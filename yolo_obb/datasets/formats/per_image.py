@@ -9,10 +9,10 @@ from typing import ClassVar
 
 from yolo_obb.datasets.findings import Finding
 from yolo_obb.datasets.formats.base import Reader
-from yolo_obb.errors import InputError
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import as_spelled, files_under, stem
-from yolo_obb.reading import read_text
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.reading import read_text
 
 _NOT_LABELS = {"classes", "labels", "readme", "train", "val", "test"}
 

@@ -3,9 +3,9 @@
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from yolo_obb import limits
 from yolo_obb.datasets.findings import LabelError
-from yolo_obb.reading import read_bytes
+from yolo_obb.utils import limits
+from yolo_obb.utils.reading import read_bytes
 
 _LINE = " line"  # no attribute in a file can have this name
 

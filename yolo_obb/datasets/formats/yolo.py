@@ -1,19 +1,18 @@
 """YOLO-OBB text: `class x1 y1 ... x4 y4` as shares of the image's size, with a score last in predictions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from yolo_obb import limits
 from yolo_obb.datasets.findings import LabelError, place
 from yolo_obb.datasets.formats.base import Label, numbers
 from yolo_obb.datasets.formats.per_image import PerImageReader, rows
-from yolo_obb.datasets.formats.plain_numbers import plain_rows
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import upright_corners
-from yolo_obb.reading import read_bytes
-from yolo_obb.structures import Array, Boxes
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.reading import read_text
 
 # A centre this far outside the image, in image sizes, can only be in pixels.
 _FURTHEST_SHARE = 2.0
@@ -61,17 +60,20 @@ def _is_in_pixels(corners: list[float]) -> bool:
 
 def read_predictions(paths: Sequence[str | None], class_count: int) -> tuple[Boxes, Array]:
     """Any tool's saved detections, in shares of the image, and the number in each file. None stands for no file."""
-    plain = plain_rows([read_bytes(path, limits.TEXT_BYTES) if path else b"" for path in paths], 10)
-    if (
-        plain
-        and np.isin(plain[0][:, 0], range(class_count)).all()
-        and plain[0][:, 1:9].max(initial=0) <= _FURTHEST_SHARE
-    ):
-        table, counts = plain
-    else:  # row by row, which also names a mistake
-        tables = [_prediction_rows(path, class_count) if path else np.zeros((0, 10)) for path in paths]
-        counts, table = np.array(list(map(len, tables))), np.vstack(tables)
-    return Boxes.of(table[:, 1:9], table[:, 0], table[:, 9]), counts
+    tables = [_prediction_table(path, class_count) if path else np.zeros((0, 10)) for path in paths]
+    table = np.vstack(tables)
+    return Boxes.of(table[:, 1:9], table[:, 0], table[:, 9]), np.array(list(map(len, tables)))
+
+
+def _prediction_table(path: str, class_count: int) -> Array:
+    """NumPy reads a clean file fast. Any other is read row by row, which also names a mistake."""
+    if lines := read_text(path).strip().splitlines():
+        with suppress(ValueError):
+            table = np.loadtxt(lines, ndmin=2, comments=None)
+            is_clean = table.shape[1] == 10 and np.isfinite(table).all() and table[:, 1:9].max() <= _FURTHEST_SHARE
+            if is_clean and set(table[:, 0].tolist()) <= set(range(class_count)):
+                return table
+    return _prediction_rows(path, class_count)
 
 
 def _prediction_rows(path: str, class_count: int) -> Array:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from yolo_obb import console
 from yolo_obb.datasets import findings
 from yolo_obb.datasets.description import Dataset
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.writing import Layout, write_split
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.media.listing import stem
-from yolo_obb.structures import Array
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import InputError
 
 # Each comes from the download's split of the same name, so neighbouring frames of training images are never tested.
 PAIRS = {"train": 2400, "val": 300, "test": 300}

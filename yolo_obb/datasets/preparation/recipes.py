@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from yolo_obb import console, files
 from yolo_obb.datasets import findings
 from yolo_obb.datasets.description import SPLITS, Dataset, read_dataset
 from yolo_obb.datasets.fingerprints import fingerprints
 from yolo_obb.datasets.indexing import load_split, load_splits
 from yolo_obb.datasets.preparation.mivehicle import build_mivehicle
 from yolo_obb.datasets.preparation.writing import ORIGIN_FILE, Layout, write_list, write_split
-from yolo_obb.errors import InputError
+from yolo_obb.geometry.boxes import REGION
 from yolo_obb.geometry.tiles import overlap_for
-from yolo_obb.reading import read_json
-from yolo_obb.structures import REGION
+from yolo_obb.utils import console, files
+from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.reading import read_json
 
 _SHUFFLE_SHARES = (0.5, 0.7)  # where train and val end: UCAS-AOD's 755, 302 and 453 images
 

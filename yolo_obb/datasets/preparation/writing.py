@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_obb import config, console, files
+from yolo_obb import config
 from yolo_obb.datasets.fingerprints import SOURCES_FILE, fingerprints, with_sources
 from yolo_obb.datasets.formats import coco, dota, yolo
 from yolo_obb.datasets.split import Split
-from yolo_obb.geometry.tiles import tile_name, tile_windows, visible_shares
+from yolo_obb.geometry.boxes import REGION, Boxes
+from yolo_obb.geometry.tiles import tile_name, tile_windows, visible_fractions
 from yolo_obb.media.images import write_image
 from yolo_obb.media.listing import output_names
-from yolo_obb.structures import REGION, Boxes
+from yolo_obb.utils import console, files
 
 ORIGIN_FILE = ".origin.json"  # what a split was prepared from, to tell when it is out of date
 _WHOLE_ENOUGH = 0.7  # of an object's area in a tile; less makes it difficult, as in DOTA's own kit
@@ -81,7 +82,7 @@ def _write_images(split: Split, index: int, folder: Path, stem: str, layout: Lay
     image, written = split.image(index), []
     for window in tile_windows(height, width, layout.tile, layout.tile_overlap):
         left, top, right, bottom = window.tolist()
-        shares = visible_shares(labels.corners, window)
+        shares = visible_fractions(labels.corners, window)
         inside = labels.replace(corners=labels.corners - (left, top), ignored=labels.ignored | (shares < _WHOLE_ENOUGH))
         # YOLO text has no flag for an object that is neither hit nor miss.
         inside = inside[shares >= _WHOLE_ENOUGH / 2 if layout.format == "yolo" else shares > 0]

@@ -1,4 +1,4 @@
-"""A file a block. Importing one registers it."""
+"""The blocks that a model YAML may name. Importing a file registers its blocks."""
 
 from yolo_obb.nn.blocks import (  # noqa: F401
     assemble_disperse,
@@ -9,7 +9,5 @@ from yolo_obb.nn.blocks import (  # noqa: F401
     involution,
     plain,
     pointwise,
-    separable,
-    sppfx,
     standard,
 )

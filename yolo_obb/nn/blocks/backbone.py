@@ -8,10 +8,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from yolo_obb import console
-from yolo_obb.errors import InputError, first_line
 from yolo_obb.nn.folding import fold_norms
 from yolo_obb.nn.registry import register
+from yolo_obb.utils import console
+from yolo_obb.utils.errors import InputError, first_line
 
 _STRIDES = (8, 16, 32)
 _CLASSIFIER = ("global_pool", "head", "fc")

@@ -3,7 +3,7 @@ from torch import Tensor, nn
 
 from yolo_obb.nn.blocks.channel_gate import ChannelGate, squeezed
 from yolo_obb.nn.registry import register
-from yolo_obb.upstream import Conv
+from yolo_obb.utils.upstream import Conv
 
 
 class ContextGuided(nn.Module):

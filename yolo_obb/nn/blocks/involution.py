@@ -3,7 +3,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from yolo_obb.nn.registry import register
-from yolo_obb.upstream import Conv
+from yolo_obb.utils.upstream import Conv
 
 
 def involve(x: Tensor, kernels: Tensor, size: int, stride: int) -> Tensor:

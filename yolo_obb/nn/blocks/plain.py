@@ -19,9 +19,9 @@ class Plain(nn.Module):
         if self.has_shortcut:  # a deep stack then starts out shallow, and learns sooner
             nn.init.constant_(self.bn.weight, 0.3)
 
-    def forward(self, planes: Tensor) -> Tensor:
-        mixed = self.bn(self.conv(planes))
-        return (mixed.add_(planes) if self.has_shortcut else mixed).relu_()
+    def forward(self, feature_map: Tensor) -> Tensor:
+        mixed = self.bn(self.conv(feature_map))
+        return (mixed.add_(feature_map) if self.has_shortcut else mixed).relu_()
 
     def fold(self) -> None:
         fold_norms(self)
@@ -39,9 +39,9 @@ class Stem(Plain):
         super().__init__(in_channels, out_channels, stride=4)
         self.conv = nn.Conv2d(2 * in_channels, out_channels, (6, 3), (4, 2), 1, bias=False)
 
-    def forward(self, planes: Tensor) -> Tensor:
-        batch, _, height, _ = planes.shape
-        pairs = planes.permute(0, 2, 3, 1).reshape(batch, height, -1, self.conv.in_channels)
+    def forward(self, feature_map: Tensor) -> Tensor:
+        batch, _, height, _ = feature_map.shape
+        pairs = feature_map.permute(0, 2, 3, 1).reshape(batch, height, -1, self.conv.in_channels)
         return super().forward(pairs.permute(0, 3, 1, 2))
 
 

@@ -1,10 +1,11 @@
-"""Ultralytics' and PyTorch's blocks, with the arguments that Ultralytics' YAML files give them."""
+"""Ultralytics' standard blocks, and small variants of them."""
 
 from torch import nn
 
-from yolo_obb import upstream
-from yolo_obb.architecture import Architecture
+from yolo_obb.config.architecture import Architecture
 from yolo_obb.nn.registry import register
+from yolo_obb.utils import upstream
+from yolo_obb.utils.upstream import Conv
 
 
 def conv(
@@ -59,3 +60,19 @@ for name, block in {"Conv": conv, "C3": c3, "C2f": c2f, "C3k2": c3k2, "C2PSA": c
 register(upstream.Concat)
 for layer in (nn.Identity, nn.MaxPool2d, nn.Upsample):
     register(layer, f"nn.{layer.__name__}")
+
+
+@register
+def SPPFX(in_channels: int, out_channels: int) -> nn.Module:
+    """ML-Det's pyramid pooling: SPPF with each 5x5 max-pool written as two 3x3 ones, which is the same function."""
+    block = sppf(in_channels, out_channels)
+    block.m = nn.Sequential(nn.MaxPool2d(3, 1, 1), nn.MaxPool2d(3, 1, 1))
+    return block
+
+
+@register
+class SeparableConv(nn.Sequential):
+    """A depthwise convolution, then a 1x1 one; each has BatchNorm and SiLU."""
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: int = 3) -> None:
+        super().__init__(Conv(in_channels, in_channels, kernel, g=in_channels), Conv(in_channels, out_channels))

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import linear
 
-from yolo_obb import upstream
-from yolo_obb.architecture import Architecture
+from yolo_obb.config.architecture import Architecture
 from yolo_obb.nn.heads.base import Head, Level, Targets
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.heads.task_aligned import Grid, assign, cells_inside
 from yolo_obb.nn.losses import class_targets, divisor
 from yolo_obb.nn.registry import register
+from yolo_obb.utils import upstream
 
 _CELLS_A_LABEL, _SCORE_POWER, _OVERLAP_POWER = 10, 0.5, 6.0
 _THINNEST = 2  # pixels; thinner labels make ProbIoU unstable
@@ -56,9 +56,9 @@ class OBB(Head):
     def _branches(self, maps: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
         """Each level's class logits, and the box and angle branches up to their last layers, channels last."""
         levels = []
-        for planes, box, classes, angle in zip(maps, self.cv2, self.cv3, self.cv4, strict=True):
-            features = torch.cat([box[1](box[0](planes)), angle[1](angle[0](planes))], 1)
-            levels.append((classes(planes).permute(0, 2, 3, 1), features.permute(0, 2, 3, 1)))
+        for feature_map, box, classes, angle in zip(maps, self.cv2, self.cv3, self.cv4, strict=True):
+            features = torch.cat([box[1](box[0](feature_map)), angle[1](angle[0](feature_map))], 1)
+            levels.append((classes(feature_map).permute(0, 2, 3, 1), features.permute(0, 2, 3, 1)))
         return levels
 
     def _regress(self, level: int, features: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ class OBB(Head):
 
         with torch.autocast(maps[0].device.type, maps[0].dtype, enabled=maps[0].dtype != torch.float32):
             levels = self._branches(maps)
-        grid = Grid([(planes.shape[2], planes.shape[3]) for planes in maps], self.strides)
+        grid = Grid([(feature_map.shape[2], feature_map.shape[3]) for feature_map in maps], self.strides)
         points, strides = grid.points(truth.device)
         logits = torch.cat([logits.float().flatten(1, 2) for logits, _ in levels], 1).flatten(0, 1)
         values = [self._regress(level, features.float().flatten(1, 2)) for level, (_, features) in enumerate(levels)]

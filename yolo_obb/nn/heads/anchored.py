@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
 
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.nn.heads.anchors import coverage, fit_anchors
 from yolo_obb.nn.heads.base import Head, Level, Targets
 from yolo_obb.nn.losses import background_weights, hidden_classes
-from yolo_obb.structures import Array
 
 ANCHORS = 3  # a cell
 
@@ -52,15 +52,15 @@ class AnchoredHead(Head):
 
     def forward(self, maps: list[Tensor]) -> list[Level]:
         levels = []
-        for level, planes in enumerate(maps):
+        for level, feature_map in enumerate(maps):
             outputs = self.outputs(level)
             # As one convolution: a second reader of the permuted features would cost OpenVINO two copies of them.
             weight = torch.cat([outputs.objectness.weight, outputs.classes.weight])[..., None, None]
-            logits = conv2d(planes, weight, torch.cat([outputs.objectness.bias, outputs.classes.bias]))
+            logits = conv2d(feature_map, weight, torch.cat([outputs.objectness.bias, outputs.classes.bias]))
             objectness, classes = logits.permute(0, 2, 3, 1).float().sigmoid().split([ANCHORS, ANCHORS * self.nc], -1)
             # A lone class says nothing, and the CSL head does not train it.
             scores = objectness[..., None] * by_anchor(classes) if self.nc > 1 else objectness[..., None]
-            levels.append(Level(scores, planes.permute(0, 2, 3, 1)))
+            levels.append(Level(scores, feature_map.permute(0, 2, 3, 1)))
         return levels
 
     @torch.no_grad()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from yolo_obb.structures import Array
+from yolo_obb.geometry.boxes import Array
 
 
 class Level(NamedTuple):

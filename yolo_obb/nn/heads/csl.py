@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.nn.heads import csl_coder as coder
 from yolo_obb.nn.heads.anchored import ANCHORS, AnchoredHead, Outputs, by_anchor
@@ -15,7 +16,6 @@ from yolo_obb.nn.heads.base import Targets
 from yolo_obb.nn.heads.rectangles import from_corners, to_corners
 from yolo_obb.nn.losses import class_targets, complete_iou, divisor
 from yolo_obb.nn.registry import register
-from yolo_obb.structures import Array
 
 _OBJECTNESS_BY_STRIDE = {8: 4.0, 16: 1.0, 32: 0.4}
 _REFERENCE_SIDE = 640  # the gains and the starting biases were set for this input
@@ -77,11 +77,11 @@ class CSLHead(AnchoredHead):
 
     def loss(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         labels, ignored = targets.where(~targets.ignored), targets.where(targets.ignored)
-        by_level = [self._level_loss(level, planes, labels, ignored) for level, planes in enumerate(maps)]
+        by_level = [self._level_loss(level, feature_map, labels, ignored) for level, feature_map in enumerate(maps)]
         return {name: torch.stack([terms[name] for terms in by_level]).sum() for name in self.gains}
 
-    def _level_loss(self, level: int, planes: Tensor, labels: Targets, ignored: Targets) -> dict[str, Tensor]:
-        features, outputs, stride = planes.permute(0, 2, 3, 1).float(), self.outputs(level), self.strides[level]
+    def _level_loss(self, level: int, feature_map: Tensor, labels: Targets, ignored: Targets) -> dict[str, Tensor]:
+        features, outputs, stride = feature_map.permute(0, 2, 3, 1).float(), self.outputs(level), self.strides[level]
         rows, columns = features.shape[1:3]
         boxes, degrees = from_corners(labels.corners)
         label, anchor, cells = match(boxes, self.anchors[level], stride, rows, columns)

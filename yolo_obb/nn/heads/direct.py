@@ -56,10 +56,10 @@ class DirectOBB(Head):
 
     def forward(self, maps: list[Tensor]) -> list[Level]:
         levels = []
-        for layer, planes in zip(self.scores, maps, strict=True):
-            scores = layer(planes).float().sigmoid().permute(0, 2, 3, 1)
+        for layer, feature_map in zip(self.scores, maps, strict=True):
+            scores = layer(feature_map).float().sigmoid().permute(0, 2, 3, 1)
             by_part = scores.reshape(*scores.shape[:3], self.parts, layer.out_channels // self.parts)  # type: ignore[operator]
-            levels.append(Level(by_part, planes.permute(0, 2, 3, 1)))
+            levels.append(Level(by_part, feature_map.permute(0, 2, 3, 1)))
         return levels
 
     def decode(self, level: int, features: Tensor, cells: Tensor) -> Tensor:
@@ -79,21 +79,21 @@ class DirectOBB(Head):
         # A label goes to the coarsest level at which its width still spans a few cells.
         levels = torch.bucketize(truth[:, 3].contiguous(), truth.new_tensor(self.strides[1:]) * _CELLS_ACROSS)
         sums = sum(
-            self._level_sums(level, planes, truth[levels == level], labels.where(levels == level), ignored)
-            for level, planes in enumerate(maps)
+            self._level_sums(level, feature_map, truth[levels == level], labels.where(levels == level), ignored)
+            for level, feature_map in enumerate(maps)
         )
         assert isinstance(sums, Tensor)
         return dict(zip(self.gains, sums[:-1] / divisor(sums[-1], 1), strict=True))
 
-    def _level_sums(self, level: int, planes: Tensor, truth: Tensor, labels: Targets, ignored: Targets) -> Tensor:
+    def _level_sums(self, level: int, feature_map: Tensor, truth: Tensor, labels: Targets, ignored: Targets) -> Tensor:
         """The sum of each loss term over one level, and then that of the matched cells' weights."""
-        (batch, _, rows, columns), stride = planes.shape, self.strides[level]
+        (batch, _, rows, columns), stride = feature_map.shape, self.strides[level]
         truth = torch.cat([truth[:, :4] / stride, truth[:, 4:]], 1)
         label, places, centredness = _match(truth, labels.images, rows, columns, self.split)
         (column, row), (across, down) = (places // self.split).unbind(1), (places % self.split).unbind(1)
         cell, points = (labels.images[label] * rows + row) * columns + column, self._in_cells(places)
         part = down * self.split + across
-        features, layer = planes.permute(0, 2, 3, 1).flatten(0, 2).float(), self.scores[level]
+        features, layer = feature_map.permute(0, 2, 3, 1).flatten(0, 2).float(), self.scores[level]
         logits = linear(features, layer.weight.flatten(1), layer.bias)  # type: ignore[arg-type,operator]
         logits = logits.unflatten(1, (self.parts, -1))
         codes = self.boxes[level](features.index_select(0, cell)).unflatten(1, (self.parts, CODE_LENGTH))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from yolo_obb.errors import nearest
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.geometry.rectangles import upright_hulls
 from yolo_obb.nn.blocks.pointwise import small_start
 from yolo_obb.nn.heads import dsc_coder as coder
@@ -13,7 +13,7 @@ from yolo_obb.nn.heads.base import Targets
 from yolo_obb.nn.heads.dsc_forms import FORMS, SQUASHES
 from yolo_obb.nn.losses import class_targets, complete_iou, upright_iou
 from yolo_obb.nn.registry import register
-from yolo_obb.structures import Array
+from yolo_obb.utils.errors import nearest
 
 POSITIVE_IOU, UNJUDGED_IOU = 0.3, 0.5
 _SMOOTHING = 0.01
@@ -63,8 +63,8 @@ class DSCHead(AnchoredHead):
         encoded = coder.encode(labels.corners)
         matches = assign(encoded.hulls, self.anchors, self.strides)
         by_level = [
-            self._level_loss(level, planes, labels, encoded, matches[:, level], ignored)
-            for level, planes in enumerate(maps)
+            self._level_loss(level, feature_map, labels, encoded, matches[:, level], ignored)
+            for level, feature_map in enumerate(maps)
         ]
         return {name: torch.stack([terms[name] for terms in by_level]).sum() / len(maps[0]) for name in self.gains}
 
@@ -72,11 +72,17 @@ class DSCHead(AnchoredHead):
         return coder.decode_hulls(logits[..., :4], cells, self.anchors[level], self.strides[level], self.form.overshoot)
 
     def _level_loss(
-        self, level: int, planes: Tensor, labels: Targets, encoded: coder.Encoded, matches: Tensor, ignored: Targets
+        self,
+        level: int,
+        feature_map: Tensor,
+        labels: Targets,
+        encoded: coder.Encoded,
+        matches: Tensor,
+        ignored: Targets,
     ) -> dict[str, Tensor]:
-        features, outputs, stride = planes.permute(0, 2, 3, 1).float(), self.outputs(level), self.strides[level]
+        features, outputs, stride = feature_map.permute(0, 2, 3, 1).float(), self.outputs(level), self.strides[level]
         rows, columns = features.shape[1:3]
-        axes = (torch.arange(size, device=planes.device) for size in (columns, rows))
+        axes = (torch.arange(size, device=feature_map.device) for size in (columns, rows))
         logits = by_anchor(outputs.offsets(features))
         hulls = self._hulls(level, logits, torch.stack(torch.meshgrid(*axes, indexing="xy"), -1)[:, :, None])
 

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from yolo_obb import ranks
 from yolo_obb.nn.losses import mean_over_ranks
+from yolo_obb.utils import distributed
 
 
 def shared(module: nn.Module, device: torch.device) -> nn.Module:
-    if ranks.count() == 1:
+    if distributed.world_size() == 1:
         return module
-    ranks.group()
+    distributed.process_group()
     if device.type == "cuda":
         torch.cuda.set_device(device)
     # Each of these is advice on speed, which would be printed by every rank.
@@ -26,8 +26,8 @@ def shared(module: nn.Module, device: torch.device) -> nn.Module:
     return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
 
 
-def joint_statistics() -> AbstractContextManager:
-    return _JointBatchNorm() if ranks.count() > 1 else nullcontext()
+def sync_batch_norm() -> AbstractContextManager:
+    return _JointBatchNorm() if distributed.world_size() > 1 else nullcontext()
 
 
 class _Mean(torch.autograd.Function):
@@ -63,7 +63,7 @@ def _batch_norm(
     mean, square = _Mean.apply(torch.stack([own_mean, own_variance + own_mean**2]))
     mean, variance = mean.float(), (square - mean**2).float()
     if running_mean is not None and running_var is not None:
-        values = ranks.count() * input.numel() / input.shape[1]
+        values = distributed.world_size() * input.numel() / input.shape[1]
         running_mean.lerp_(mean.detach(), momentum)
         running_var.lerp_(variance.detach() * values / (values - 1), momentum)
     gain = (variance + eps).rsqrt() * (1 if weight is None else weight)

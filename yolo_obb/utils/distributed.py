@@ -6,32 +6,32 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from yolo_obb.errors import InputError
+from yolo_obb.utils.errors import InputError
 
 Value = TypeVar("Value")
-MEETING_PLACE = "YOLO_OBB_RENDEZVOUS"
+RENDEZVOUS = "YOLO_OBB_RENDEZVOUS"
 # The others wait while rank 0 scores or prepares a dataset. A rank that dies closes its sockets, which ends the wait.
 _PATIENCE = datetime.timedelta(hours=6)
 
 
-def count() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if os.environ.keys() & {"MASTER_ADDR", MEETING_PLACE} else 1
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if os.environ.keys() & {"MASTER_ADDR", RENDEZVOUS} else 1
 
 
-def own() -> int:
-    return int(os.environ.get("RANK", 0)) if count() > 1 else 0
+def rank() -> int:
+    return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0
 
 
-def cores() -> int:
+def available_cores() -> int:
     """This process's share of those that it may use."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
-def own_device(devices: str) -> str:
+def local_device(devices: str) -> str:
     """This process's entry in `device=`."""
     listed, local = devices.split(","), int(os.environ.get("LOCAL_RANK", 0))
-    if count() == 1 or (len(listed) == 1 and devices != "auto"):
+    if world_size() == 1 or (len(listed) == 1 and devices != "auto"):
         return devices
     if devices == "auto":
         import torch
@@ -43,35 +43,35 @@ def own_device(devices: str) -> str:
 
 
 @cache
-def group() -> Any:
+def process_group() -> Any:
     """`torch.distributed`, once all ranks have met."""
     import torch
     import torch.distributed as distributed
 
     if not distributed.is_initialized():
         has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
-        backend, place = "cpu:gloo,cuda:nccl" if has_nccl else "gloo", os.environ.get(MEETING_PLACE)
-        distributed.init_process_group(backend, place, _PATIENCE, count(), own())
+        backend, place = "cpu:gloo,cuda:nccl" if has_nccl else "gloo", os.environ.get(RENDEZVOUS)
+        distributed.init_process_group(backend, place, _PATIENCE, world_size(), rank())
     return distributed
 
 
-def gathered(value: Value) -> list[Value]:
+def all_gather(value: Value) -> list[Value]:
     """Every rank's value, on every rank."""
-    if count() == 1:
+    if world_size() == 1:
         return [value]
-    values: list[Any] = [None] * count()
-    group().all_gather_object(values, value)
+    values: list[Any] = [None] * world_size()
+    process_group().all_gather_object(values, value)
     return values
 
 
-def from_leader(work: Callable[[], Value]) -> Value:
+def on_rank_zero(work: Callable[[], Value]) -> Value:
     """Rank 0 does the work, and all get its result, or its error."""
-    if count() == 1:
+    if world_size() == 1:
         return work()
     try:
-        outcome: Any = None if own() else work()
+        outcome: Any = None if rank() else work()
     except (InputError, OSError) as error:
         outcome = error
-    if isinstance(outcome := gathered(outcome)[0], Exception):
+    if isinstance(outcome := all_gather(outcome)[0], Exception):
         raise outcome
     return outcome

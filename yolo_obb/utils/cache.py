@@ -5,10 +5,11 @@ import os
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from yolo_obb import files
+from yolo_obb.utils import files
 
 _LARGEST_TOTAL = 2 * 2**30  # bytes; the least recently used entries go first
 
@@ -19,6 +20,12 @@ def digest(paths: Iterable[Path], libraries: Iterable[str] = ()) -> str:
         with path.open("rb") as file:
             combined.update(hashlib.file_digest(file, "sha256").digest())
     return combined.hexdigest()
+
+
+@cache
+def code_digest() -> str:
+    """Of this package's source, so that no entry outlives the code that made it."""
+    return digest(sorted(Path(__file__).parents[1].rglob("*.py")))
 
 
 class Cache:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError, safe_open
 
-from yolo_obb import files
-from yolo_obb.architecture import Architecture
-from yolo_obb.errors import InputError, first_line
-from yolo_obb.metadata import CHECKSUM_KEY, FORMAT_VERSION, METADATA_KEY, Metadata
+from yolo_obb.config.architecture import Architecture
+from yolo_obb.config.metadata import CHECKSUM_KEY, FORMAT_VERSION, METADATA_KEY, Metadata
+from yolo_obb.utils import files
+from yolo_obb.utils.errors import InputError, first_line
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -12,19 +12,20 @@ from typing import Any
 
 import cv2
 
-from yolo_obb import config, console, files, ranks
-from yolo_obb.errors import InputError
+from yolo_obb import config
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.inference.results import Result
 from yolo_obb.media.sources import Sources
+from yolo_obb.utils import console, distributed, files
+from yolo_obb.utils.errors import InputError
 
 
-class Annotation(ABC):
+class SourceRun(ABC):
     """Checks the call at once; the work is done as `results()` is read."""
 
     pipeline: Pipeline | None = None
 
-    def __init__(self, mode: str, settings: config.Annotate, sources: Sources, writes: bool) -> None:
+    def __init__(self, mode: str, settings: config.SourceRun, sources: Sources, writes: bool) -> None:
         self._mode, self.settings, self.sources, self.writes = mode, settings, sources, writes
         self.folder = files.ResultFolder(config.result_folder(settings, mode), settings.exist_ok)
         for source in sources.paths if writes and settings.exist_ok else []:
@@ -32,11 +33,11 @@ class Annotation(ABC):
                 raise InputError(
                     f"{source}: lies in the result folder, and could be overwritten. Choose another name=."
                 )
-        if ranks.count() > 1 and writes:
+        if distributed.world_size() > 1 and writes:
             if sources.is_live or sources.is_joined:
                 raise InputError("a live source, or files that make one clip, cannot be shared among devices")
-            self.folder = files.ResultFolder(ranks.from_leader(lambda: self.folder.path), exist_ok=True)
-            sources.items = sources.items[ranks.own() :: ranks.count()]
+            self.folder = files.ResultFolder(distributed.on_rank_zero(lambda: self.folder.path), exist_ok=True)
+            sources.items = sources.items[distributed.rank() :: distributed.world_size()]
         # Without a display, OpenCV's window toolkit aborts the whole process.
         if settings.show and sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
             raise InputError("show=True: there is no display")
@@ -83,7 +84,7 @@ class Annotation(ABC):
 
 def joined_summary(own: dict[str, Any]) -> dict[str, Any]:
     """Of all ranks."""
-    first, *others = ranks.gathered(own)
+    first, *others = distributed.all_gather(own)
     for other in others:
         first |= {key: first[key] + value for key, value in other.items() if isinstance(value, int | list)}
         first |= {

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from yolo_obb import limits
-from yolo_obb.errors import InputError, first_line
+from yolo_obb.utils import limits
+from yolo_obb.utils.errors import InputError, first_line
 
 
 def read_bytes(path: str | Path, limit: int) -> bytes:

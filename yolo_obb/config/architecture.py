@@ -7,10 +7,12 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from yolo_obb import catalog, config, limits
-from yolo_obb.errors import InputError, nearest
-from yolo_obb.metadata import InferenceDefaults
-from yolo_obb.reading import read_yaml
+from yolo_obb import config
+from yolo_obb.config import catalog
+from yolo_obb.config.metadata import InferenceDefaults
+from yolo_obb.utils import limits
+from yolo_obb.utils.errors import InputError, nearest
+from yolo_obb.utils.reading import read_yaml
 
 IMAGE = -1  # the row number of the input image
 _NAME = re.compile(r"[^\W\d]\w*")

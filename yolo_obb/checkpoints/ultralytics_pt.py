@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from yolo_obb import upstream
-from yolo_obb.architecture import Architecture, architecture_from
-from yolo_obb.errors import InputError, first_line
+from yolo_obb.config.architecture import Architecture, architecture_from
 from yolo_obb.nn.deploy import Decode, Score
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.rectangles import to_corners
+from yolo_obb.utils import upstream
+from yolo_obb.utils.errors import InputError, first_line
 
 _MODEL_KEYS = ("nc", "scales", "scale", "depth_multiple", "width_multiple", "reg_max", "backbone", "head")
 

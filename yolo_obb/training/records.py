@@ -1,14 +1,20 @@
-"""A run's record, a row an epoch: `results.csv` and its plot."""
+"""What a run writes as it goes: the state that resumes it, and `results.csv` with its plot."""
 
 import csv
 import io
+import pickle
 from pathlib import Path
+from typing import Any
 
-from yolo_obb import files
+import torch
+
 from yolo_obb.media.charts import chart
+from yolo_obb.utils import files
+from yolo_obb.utils.errors import InputError, first_line
 
 Epoch = dict[str, float | None]
 SCORES = ("precision", "recall", "mAP50", "mAP50-95")  # empty in an epoch that was not scored
+STATE_FILE = Path("weights", "resume.pt")
 
 
 def fitness(epoch: Epoch) -> float:
@@ -39,3 +45,20 @@ def plot_history(history: list[Epoch], folder: Path) -> None:
             ax.set(title=name, xlabel="epoch")
         for ax in axes[len(columns) :]:
             ax.remove()
+
+
+def save_state(folder: Path, state: dict[str, Any]) -> None:
+    # Through memory, since torch reports a full disk as an obscure RuntimeError.
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    files.write(folder / STATE_FILE, buffer.getvalue())
+
+
+def load_state(folder: Path) -> dict[str, Any]:
+    path = folder / STATE_FILE
+    if not path.is_file():
+        raise InputError(f"resume=True: {path} does not exist")
+    try:
+        return torch.load(path, "cpu", weights_only=True)
+    except (RuntimeError, pickle.UnpicklingError, EOFError, OSError) as error:
+        raise InputError(f"{path}: is damaged, or holds more than tensors ({first_line(error):.100})") from error

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 
 
-def ahead(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, None]:
+def prefetch(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, None]:
     """Produce `items` in a thread, at most `depth` ahead of the consumer. Order is kept, and errors are passed on."""
     ready: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
     stopping = threading.Event()

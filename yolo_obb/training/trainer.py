@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from yolo_obb import config, ranks
+from yolo_obb import config
 from yolo_obb.backends.pytorch import half_type
 from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.base import Targets
 from yolo_obb.nn.heads.upright_labels import oriented_targets
 from yolo_obb.nn.losses import mean_over_ranks
+from yolo_obb.training.cpu import mixed_precision
+from yolo_obb.training.ddp import shared, sync_batch_norm
 from yolo_obb.training.muon import Muon
-from yolo_obb.training.precision import mixed_precision
 from yolo_obb.training.schedule import Schedule
-from yolo_obb.training.sharing import joint_statistics, shared
 from yolo_obb.training.stitching import stitched, unstitched
+from yolo_obb.utils import distributed
 
 _LONGEST_MEMORY = 0.05  # of the updates so far: an average that reaches further back lags a short run
 
@@ -30,10 +31,10 @@ class _Losses(nn.Module):
         self.network, self._half = network, half
 
     def forward(self, images: Tensor, targets: Targets, grid: tuple[int, int]) -> dict[str, Tensor]:
-        with joint_statistics():
+        with sync_batch_norm():
             with mixed_precision(images.device, self._half):
                 maps = self.network.maps(stitched(images, *grid))
-            head, maps = self.network.head, [unstitched(planes, *grid) for planes in maps]
+            head, maps = self.network.head, [unstitched(feature_map, *grid) for feature_map in maps]
             return head.loss(maps, oriented_targets(head, maps, targets))
 
 
@@ -51,15 +52,15 @@ class _Joint(NamedTuple):
             optimiser.step()
 
 
-class Learner:
-    def __init__(self, network: Network, settings: config.Train, device: torch.device) -> None:
+class Trainer:
+    def __init__(
+        self, network: Network, settings: config.Optimizer, gains: config.LossGains, device: torch.device
+    ) -> None:
         self.network, self.settings, self.device = network.to(device).train(), settings, device
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         self.half = half_type(device, training=True) if settings.amp else None
-        self.gains = {
-            name: gain if getattr(settings, name, None) is None else getattr(settings, name)
-            for name, gain in network.head.gains.items()
-        }
+        chosen = gains.model_dump(exclude_none=True)
+        self.gains = {name: chosen.get(name, gain) for name, gain in network.head.gains.items()}
         self._losses = shared(_Losses(network, self.half), device)
         self.optimisers = _optimisers(network, settings, self.half)
         self._joint: Any = _Joint(list(self.optimisers.values()))
@@ -74,7 +75,7 @@ class Learner:
         """Add a batch's gradients, and return its loss terms. `grid` is how its images are stitched."""
         terms = self._losses(images.to(self.device, non_blocking=True), targets.to(self.device), grid)
         weighted = torch.stack([terms[name] * gain for name, gain in self.gains.items()])
-        batch = len(images) * ranks.count() if self.network.head.is_summed_over_batch else 1
+        batch = len(images) * distributed.world_size() if self.network.head.is_summed_over_batch else 1
         self._scaler.scale(weighted.sum() * batch).backward()
         self._pending += 1
         return dict(zip(self.gains, mean_over_ranks(weighted).tolist(), strict=True))
@@ -83,12 +84,14 @@ class Learner:
         """Change the weights, if enough batches have been accumulated."""
         if self._pending < (1 if force else schedule.accumulation):
             return
-        settings, warmth = self.settings, schedule.warmth
+        settings, warmup_fraction = self.settings, schedule.warmup_fraction
         for group in self._joint.param_groups:
             start = settings.warmup_bias_lr if group["is_bias"] and settings.optimizer == "SGD" else 0
-            group["lr"] = start + (schedule.rate - start) * warmth
+            group["lr"] = start + (schedule.rate - start) * warmup_fraction
             if "momentum" in group:
-                group["momentum"] = settings.warmup_momentum + (settings.momentum - settings.warmup_momentum) * warmth
+                group["momentum"] = (
+                    settings.warmup_momentum + (settings.momentum - settings.warmup_momentum) * warmup_fraction
+                )
         self._scaler.unscale_(self._joint)
         if settings.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), settings.clip_norm, foreach=True)
@@ -112,7 +115,10 @@ class Learner:
         return {"network": self.network, "average": self.average, "scaler": self._scaler, **self.optimisers}
 
 
-def _optimisers(network: Network, settings: config.Train, half: torch.dtype | None) -> dict[str, torch.optim.Optimizer]:
+def _optimisers(
+    network: Network, settings: config.Optimizer, half: torch.dtype | None
+) -> dict[str, torch.optim.Optimizer]:
+    """Their learning rate is 0 until `Trainer.update` sets it from the schedule."""
     # Muon suits the hidden convolutions. The first, depthwise ones and the head's layers stay with AdamW.
     hidden = [layer for layer in network.rows[:-1].modules() if isinstance(layer, nn.Conv2d) and layer.groups == 1][1:]
     orthogonal = dict.fromkeys(layer.weight for layer in hidden if settings.optimizer == "Muon")
@@ -127,10 +133,10 @@ def _optimisers(network: Network, settings: config.Train, half: torch.dtype | No
     ]
     if settings.optimizer == "SGD":
         nesterov = settings.nesterov and settings.momentum > 0
-        return {"optimiser": torch.optim.SGD(groups, settings.lr0, settings.momentum, nesterov=nesterov, foreach=True)}
-    adamw = torch.optim.AdamW(groups, settings.lr0, (settings.momentum, 0.999), fused=True)
+        return {"optimiser": torch.optim.SGD(groups, 0, settings.momentum, nesterov=nesterov, foreach=True)}
+    adamw = torch.optim.AdamW(groups, 0, (settings.momentum, 0.999), fused=True)
     if not orthogonal:
         return {"optimiser": adamw}
     group = groups[0] | {"params": list(orthogonal)}
     dtype = torch.bfloat16 if half == torch.bfloat16 else torch.float32
-    return {"optimiser": adamw, "muon": Muon([group], settings.lr0, settings.momentum, dtype)}
+    return {"optimiser": adamw, "muon": Muon([group], 0, settings.momentum, dtype)}

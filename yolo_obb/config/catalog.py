@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from yolo_obb.errors import InputError, nearest
+from yolo_obb.utils.errors import InputError, nearest
 
 Kind = Literal["models", "data"]
 BUNDLED_WEIGHTS = "fastdet-vehicles.safetensors"
@@ -14,7 +14,7 @@ _SCALED = re.compile(r"(yolov?\d+)([nsmlx])")
 
 def bundled(kind: Kind) -> Path:
     """The folder of bundled YAML files: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return package / "bundled" / kind if (package / "bundled").is_dir() else package.parent / kind
 
 

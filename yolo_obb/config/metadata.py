@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from yolo_obb import limits
-from yolo_obb.config import Count, ImageSize, Schema, Share, Tile, ZoomOrAuto
-from yolo_obb.errors import InputError
+from yolo_obb.config import Count, ImageSize, Schema, Tile, UnitInterval, ZoomOrAuto
+from yolo_obb.utils import limits
+from yolo_obb.utils.errors import InputError
 
 FORMAT_VERSION = 3  # earlier versions lack keys that have defaults, and load as they are
 CAR_METRES = 4.5  # a usual car's length, which ties pixels to metres
@@ -18,7 +18,7 @@ METADATA_KEY, CHECKSUM_KEY = "yolo_obb", "crc32"
 class InferenceDefaults(Schema):
     """The `inference` section of a model YAML: what differs between models outside the network."""
 
-    iou: Share = 0.5
+    iou: UnitInterval = 0.5
     padding: int = Field(default=114, ge=0, le=255)  # the grey that fills the input round an image
     vote: bool = False  # a box that survives NMS is averaged with those that it suppressed
     trim: bool = False  # a box that leaves the image is shrunk to the part in it, as most datasets label one

@@ -1,0 +1,1 @@
+"""Weights files: our own, and Ultralytics' checkpoints."""

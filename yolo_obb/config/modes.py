@@ -1,0 +1,235 @@
+"""Each mode's keys, with their types, defaults and help."""
+
+import datetime
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from yolo_obb.config.schema import (
+    ApForm,
+    Count,
+    Data,
+    File,
+    ImageSize,
+    Overlap,
+    Runtime,
+    Schema,
+    Tile,
+    UnitInterval,
+    WrittenFormat,
+    ZoomOrAuto,
+    key,
+    parse_devices,
+    parse_rows,
+    parse_time_of_day,
+    split_list,
+)
+from yolo_obb.config.training import Augmentation, LossGains, Optimizer, Sampling, Schedule
+from yolo_obb.utils.errors import InputError
+
+
+class Mode(Schema):
+    verbose: bool = key(True, "show progress, messages and tables; warnings are always shown")
+
+
+class Model(Mode):
+    model: File | None = key(None, "a model YAML (a path or a bundled name), weights or an exported file")
+    plugins: Annotated[list[File], BeforeValidator(split_list)] = key([], "Python files that register your own blocks")
+
+
+Settings = TypeVar("Settings", bound=Mode)
+
+
+class Terminal(Schema):
+    prints_json: bool = key(False, "print the summary on stdout, as one JSON object", alias="json")
+
+
+class Output(Mode):
+    project: File | None = key(None, "where result folders go; by default runs/<mode>")
+    name: str | None = key(None, "the result folder's name; a number is added if it is taken")
+    exist_ok: bool = key(False, "write into the result folder even if it exists")
+
+
+class Device(Schema):
+    device: Annotated[str, BeforeValidator(parse_devices)] = key(
+        "auto", "auto, cpu, a GPU's number, or several such as 0,1"
+    )
+
+
+class Inference(Device, Model):
+    imgsz: ImageSize | None = key(None, "long side, or height,width, or native; by default the model's own")
+    zoom: ZoomOrAuto | None = key(
+        None, "rescale the source by this, or find the scale (auto); by default the model's own"
+    )
+    tile: Tile | None = key(None, "cut the source into tiles of this side; 0 never does; by default the model's own")
+    tile_overlap: int | None = key(None, "source pixels that neighbouring tiles share", ge=0)
+    conf: UnitInterval = key(0.25, "lowest score to keep")
+    iou: UnitInterval | None = key(
+        None, "NMS drops a box that overlaps a better one by more; by default the model's own"
+    )
+    agnostic_nms: bool = key(False, "let boxes of different classes suppress each other")
+    max_det: Count = key(10_000, "most detections in one image")
+    classes: Annotated[list[str] | None, BeforeValidator(split_list)] = key(None, "keep only these, by name or number")
+    batch: Count | None = key(None, "images or tiles that go through the network together; 1, or on a GPU 8")
+    runtime: Runtime = key("auto", "auto, pytorch, onnx or openvino")
+    half: bool | None = key(None, "16-bit arithmetic; by default on where the runtime and hardware gain by it")
+
+
+class SourceRun(Output, Inference):
+    source: Any = key(None, "an image, video, GeoTIFF, folder, glob, camera's number or stream's address")
+    vid_stride: Count = key(1, "use every Nth frame of a video")
+    save: bool = key(True, "write annotated images and video")
+    save_txt: bool = key(False, "write YOLO-OBB labels")
+    save_conf: bool = key(False, "add the score to those labels")
+    save_crop: bool = key(False, "write each object, turned level, as an image")
+    show: bool = key(False, "show the annotated frames in a window")
+    show_labels: bool = key(True, "draw each box's caption")
+    line_width: Count | None = key(None, "outline width in pixels; by default it follows the image size")
+
+
+class Predict(SourceRun):
+    """Find objects in images and video."""
+
+    save_dota: bool = key(False, "write the files for DOTA's test server; conf then defaults to 0.01")
+    visualize: Annotated[bool | list[str], BeforeValidator(parse_rows)] = key(
+        False, "draw the feature maps of these rows, by name or number; True takes those that the head reads"
+    )
+
+
+class Track(SourceRun):
+    """Follow vehicles through video, for trajectories, speeds, counts and a report."""
+
+    conf: UnitInterval = key(0.15, "lowest score that may carry a track on")
+    track_conf: UnitInterval = key(0.45, "lowest score that may start one")
+    agnostic_nms: bool = key(True, "let boxes of different classes suppress each other")
+    detections: File | None = key(None, "take the boxes from this detections.csv, instead of running a model")
+    gates: File | dict[str, Any] | None = key(None, "a YAML file of `name: [x1, y1, x2, y2]`, in the first frame")
+    gsd: Annotated[Annotated[float, Field(gt=0, le=10)] | Literal["auto"], Field(union_mode="left_to_right")] | None = (
+        key(None, "metres a pixel in the first frame; auto estimates it from the lengths of cars")
+    )
+    length_classes: File | dict[str, Any] | None = key(None, "a YAML file of `name: longest length in metres`")
+    interval: float = key(15.0, "minutes in each row of the counts", ge=1 / 60, le=1440)
+    start: Annotated[datetime.time | None, BeforeValidator(parse_time_of_day)] = key(
+        None, "the first frame's time of day"
+    )
+    join: bool = key(False, "take the videos, in the order of their names, as one flight")
+    fps: float | None = key(None, "track through stills, taken at this rate", ge=0.1, le=1000)
+    stabilize: bool = key(True, "follow the camera's motion; False takes it to be fixed")
+
+
+class Val(Output, Inference):
+    """Score a model, or saved predictions, with exact polygon IoU."""
+
+    data: Data | None = key(None, "a dataset YAML; by default the one that the model's run was trained on")
+    split: Literal["train", "val", "test"] = key("val", "the split to score")
+    predictions: File | None = key(None, "score this folder of YOLO-OBB text, with scores, instead of a model")
+    conf: UnitInterval = key(0.01, "lowest score to keep; saved predictions are all kept unless it is given")
+    ap: ApForm | None = key(None, "all-points or 11-point; by default the dataset's own")
+    single_cls: bool = key(False, "score all classes as one, whatever their names")
+    overlap: Overlap = key("exact", "exact polygon IoU, or probiou to match boxes as Ultralytics does")
+    save_txt: bool = key(False, "write the predictions as YOLO-OBB labels")
+    save_conf: bool = key(True, "add the score to those labels")
+    plots: bool = key(True, "draw curves, a confusion matrix and sample images")
+
+
+class Train(Augmentation, LossGains, Optimizer, Schedule, Sampling, Output, Device, Model):
+    """Train a model. The model's `recipe`, the dataset's `settings` and your keys replace these defaults, in turn."""
+
+    data: Data | None = key(None, "a dataset YAML, by path or bundled name; or several, with commas between")
+    pretrained: Annotated[bool | File, Field(union_mode="left_to_right")] = key(
+        True, "weights whose matching layers are loaded first; True fetches a backbone's; False starts from nothing"
+    )
+    resume: bool = key(False, "carry on the run that model= or project= and name= point to, or else the newest")
+    workers: int | None = key(None, "processes that make batches; by default none on a CPU, up to 16 for a GPU", ge=0)
+    cache: Annotated[bool | None, BeforeValidator(lambda value: value == "ram" or value)] = key(
+        None, "hold decoded images in memory; by default when they fit"
+    )
+    val: bool = key(True, "score the val split as training goes; False scores it only at the end")
+    plots: bool = key(True, "draw curves, a confusion matrix and sample batches")
+
+
+class Export(Output, Model):
+    """Write a model for ONNX Runtime or OpenVINO, or convert an Ultralytics checkpoint."""
+
+    format: Literal["onnx", "openvino", "safetensors", "engine"] = key(
+        "onnx", "onnx, openvino; safetensors converts an Ultralytics checkpoint; engine says how to build one"
+    )
+    imgsz: ImageSize | None = key(None, "the input size that the file remembers; by default the model's own")
+    half: bool = key(False, "convolutions in float16")
+    int8: bool = key(False, "convolutions in int8, calibrated on data=")
+    data: Data | None = key(None, "a dataset YAML, for int8; by default the one that the model's run was trained on")
+    dynamic: bool = key(True, "take any batch and size; False fixes them to batch and imgsz")
+    batch: Count = key(1, "images in a fixed input", le=256)
+
+
+class Benchmark(Inference):
+    """Time a model on each installed runtime, and score it."""
+
+    data: Data | None = key(None, "a dataset YAML, whose val images are timed and scored; it also adds int8")
+    source: File | None = key(None, "images or a video to time instead; with neither, rendered scenes")
+    seconds: float = key(2.0, "to spend on each timing", ge=0, le=600)
+
+
+class Info(Model):
+    """List a model's rows, shapes, parameters and GFLOPs."""
+
+    nc: Count | None = key(None, "number of classes, for a YAML")
+    imgsz: ImageSize = key(640, "the input size to count at")
+
+
+class Check(Output):
+    """Read a dataset, and report its counts, repairs and skips."""
+
+    data: Data | None = key(None, "a dataset YAML: a path or a bundled name")
+    plots: bool = key(True, "plot classes, sizes and angles, and draw a sheet of labels for each split")
+
+
+class Prepare(Output):
+    """Build a bundled dataset from its download, or convert or tile any dataset."""
+
+    data: Data | None = key(None, "a dataset YAML: a path or a bundled name")
+    source: File | None = key(None, "the download's folder, if it is not under YOLO_OBB_DATASETS")
+    seed: int = key(0, "fixes which images are drawn, and their splits", ge=0)
+    format: WrittenFormat | None = key(None, "write a copy with yolo, dota or coco labels")
+    tile: Tile | None = key(None, "write a copy cut into tiles of this side")
+    tile_overlap: int | None = key(None, "pixels that neighbouring tiles share", ge=0)
+
+
+class Demo(Output):
+    """Run the bundled weights on your file, or on a rendered clip."""
+
+    source: File | None = key(None, "an image, a video or a folder")
+
+
+MODES: dict[str, type[Mode]] = {
+    "train": Train,
+    "val": Val,
+    "predict": Predict,
+    "track": Track,
+    "export": Export,
+    "benchmark": Benchmark,
+    "info": Info,
+    "check": Check,
+    "prepare": Prepare,
+    "demo": Demo,
+}
+
+
+def result_folder(settings: Output, mode: str) -> Path:
+    """The folder that the settings ask for; `files.ResultFolder` makes a free one from it."""
+    return (settings.project or Path("runs", mode)) / (settings.name or "exp")
+
+
+# A model or dataset file may suggest settings, but never which code runs or which files are read and written.
+CALLERS_KEYS = {*Model.model_fields, *Output.model_fields, "data", "pretrained", "resume"}
+# Weights remember these, since they set how large things reach the network.
+SCALING_KEYS = ("imgsz", "zoom", "tile", "tile_overlap")
+
+
+def suggestions(keys: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """A file's training keys, checked."""
+    if forbidden := keys.keys() & CALLERS_KEYS:
+        raise InputError(f"{origin}: only the caller can set '{min(forbidden)}'")
+    return Train.parse(keys, origin).model_dump(mode="json", exclude_unset=True)
