@@ -37,14 +37,9 @@ def upright_iou(first: Tensor, second: Tensor) -> Tensor:
 
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     """CIoU of paired upright boxes, each (N, 4) cx, cy, width, height."""
-    (centre_a, size_a), (centre_b, size_b) = first.split(2, 1), second.split(2, 1)
-    iou = upright_iou(first, second)
-    enclosing = ((size_a + size_b) / 2 + (centre_a - centre_b).abs()).maximum(size_a.maximum(size_b))
-    diagonal = enclosing.square().sum(1) + _TINY
-    slopes = [torch.atan(size[:, 0] / (size[:, 1] + _TINY)) for size in (size_a, size_b)]
-    aspect = 4 / math.pi**2 * (slopes[0] - slopes[1]) ** 2
-    trade_off = (aspect / (1 - iou + aspect + _TINY)).detach()
-    return iou - (centre_a - centre_b).square().sum(1) / diagonal - trade_off * aspect
+    from torchvision.ops import box_convert, complete_box_iou_loss  # slow to import, and only training needs it
+
+    return 1 - complete_box_iou_loss(box_convert(first, "cxcywh", "xyxy"), box_convert(second, "cxcywh", "xyxy"))
 
 
 def hidden_classes(ignored: "Targets", stride: int, shape: tuple[int, int, int]) -> Tensor:

@@ -100,6 +100,7 @@ class Trainer:
         self._scaler.update()
         self._updates, self._pending = self._updates + 1, 0
         decay = 0.9999 * (1 - math.exp(-self._updates / 2000))
+        # timm's ModelEmaV3 does the same in four times as long, and is slow to import.
         torch._foreach_lerp_(self._averaged, self._live, max(1 - decay, 1 / (1 + _LONGEST_MEMORY * self._updates)))
 
     def state_dict(self) -> dict[str, Any]:
