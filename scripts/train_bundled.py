@@ -3,7 +3,7 @@
 python scripts/train_bundled.py FOLDER --streets YAML --thermal YAML --visible YAML --dota YAML --vedai YAML \\
     --roads YAML --lake YAML [key=value ...]
 
-It trains on the `train` splits in two stages: at length with strong augmentation, then with less. Run it again to
+It trains on the `train` splits in two stages: with strong augmentation, then for longer with less. Run it again to
 resume. Keys go to both stages. The weights are written to FOLDER.
 """
 
@@ -30,7 +30,7 @@ from yolo_obb.structures import Array, Boxes
 NAMES = ["car", "van", "bus", "truck", "motorcycle"]
 DATASETS = ("streets", "thermal", "visible", "dota", "vedai", "roads", "lake")
 FROM_ABOVE = {"degrees": 180, "rotate": 0.7, "flipud": 0.5}
-TILTED = {"degrees": 30, "rotate": 0.6}
+TILTED = {"degrees": 30}
 # How each set of images joins the run. `share` is its percentage of the crops.
 PARTS: dict[str, dict[str, Any]] = {
     "streets-day": {"share": 44, "settings": TILTED},
@@ -74,16 +74,16 @@ RENDERED = 30
 SHARED_KEYS = {"val": False, "crop": 224, "batch": 32, "nbs": 32, "weight_decay": 0.05, "zoom": 1, "mixup": 0}
 STAGES: dict[str, dict[str, Any]] = {
     "varied": {
-        "time": 1.15,
+        "time": 0.54,
         "lr0": 0.006,
-        "lrf": 0.4,
+        "lrf": 0.72,
         "warmup_steps": 200,
         "close_mosaic": 0,
         "background": 0.25,
         "mining": 0.5,
         "copy_paste": 0.3,
         "scale": 0.4,
-        "rotate": 0.5,
+        "rotate": 0.6,
         "hsv": 0.5,
         "hsv_h": 0.1,
         "hsv_s": 0.7,
@@ -96,6 +96,31 @@ STAGES: dict[str, dict[str, Any]] = {
         "blur": 0.2,
         "noise": 0.1,
         "jpeg": 0.1,
+    },
+    "mild": {
+        "time": 1.33,
+        "lr0": 0.0045,
+        "lrf": 0,
+        "warmup_steps": 50,
+        "close_mosaic": 3,
+        "close_augment": 0.6,
+        "background": 0.22,
+        "mining": 0.7,
+        "copy_paste": 0.15,
+        "scale": 0.35,
+        "rotate": 0.25,
+        "hsv": 0.35,
+        "hsv_h": 0.08,
+        "hsv_s": 0.6,
+        "hsv_v": 0.3,
+        "night": 0.08,
+        "shadow": 0.04,
+        "grey": 0.02,
+        "invert": 0.05,
+        "contrast": 0.3,
+        "blur": 0.12,
+        "noise": 0.05,
+        "jpeg": 0.06,
     },
 }
 
