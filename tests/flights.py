@@ -10,7 +10,7 @@ from helpers import read_table, write_video
 
 from yolo_obb import config
 from yolo_obb.geometry import affine
-from yolo_obb.geometry.rectangles import to_corners
+from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.inference.table import CORNER_COLUMNS
 from yolo_obb.structures import Boxes
 from yolo_obb.tracking.camera import Pose
@@ -42,17 +42,40 @@ def write_flight(name, images, rectangles, rate=30):
     return {"source": f"{name}.mp4", "detections": f"{name}.csv", "save": False}
 
 
-def follow(frames, rate=30, shape=(400, 400), names=("car",), **keys):
-    """Track each frame's rectangles, or `Boxes`, under a fixed camera. Returns a reader of the tables."""
+def follow(frames, rate=30, shape=(400, 400), names=("car",), poses=None, **keys):
+    """Track each frame's rectangles, or `Boxes`, by default under a fixed camera. Returns a reader of the tables."""
     settings = config.Track(stabilize=False, **keys)
     survey = Survey.of(settings)
     follower, record = Follower(settings, survey), Record(Path("out"), settings, survey, list(names), "the truth")
     for index, boxes in enumerate(frames):
-        moment = Moment("clip.mp4", index, index / rate, shape, Pose(np.eye(3), 0))
+        moment = Moment("clip.mp4", index, index / rate, shape, poses[index] if poses else Pose(np.eye(3), 0))
         boxes = boxes if isinstance(boxes, Boxes) else Boxes.of(to_corners(boxes), scores=0.9)
         record.add(moment, follower.identify(moment, boxes)[0], np.zeros((*shape, 3), np.uint8) if not index else None)
     record.finish(follower.tracker)
     return lambda name: read_table(f"out/{name}.csv")
+
+
+def tilted_flight(speed, vehicles, frames, rate=10):
+    """A 400x400 camera, 40 m up and looking 45 degrees down, that flies north at `speed` metres a second.
+
+    Each vehicle is 4.5 by 1.8 m, and is given as metres east, metres north and its speed northwards.
+    Returns each frame's {vehicle: rectangle} of those wholly in view, and its pose.
+    """
+    tilt = np.sqrt(0.5)
+    lens = np.array([[400, 0, 200], [0, 400, 200], [0, 0, 1]]) @ [
+        [1, 0, 0],
+        [0, -tilt, 40 * tilt],
+        [0, tilt, 40 * tilt],
+    ]
+    seen, poses = [], []
+    for seconds in np.arange(frames) / rate:
+        view = lens @ affine.shift(0, -speed * seconds)
+        to_ground = lens @ np.linalg.inv(view)
+        poses.append(Pose(to_ground / to_ground[2, 2], 0))
+        quads = affine.project(view, to_corners([(x, y + own * seconds, 4.5, 1.8, 90) for x, y, own in vehicles]))
+        shown = np.flatnonzero(affine.within(quads, (400, 400)).all(1))
+        seen.append(dict(zip(shown.tolist(), to_rectangles(quads[shown]), strict=True)))
+    return seen, poses
 
 
 def column(rows, name):

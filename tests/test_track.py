@@ -10,14 +10,16 @@ import av
 import cv2
 import numpy as np
 import pytest
-from flights import column, filmed, ground, identities, write_flight
+from flights import column, filmed, ground, identities, tilted_flight, write_flight
 from helpers import read_table, write_file, write_video, write_yaml
 
 from yolo_obb import YOLO
 from yolo_obb.datasets.synthetic import Scene, write_clip
 from yolo_obb.geometry import affine
 from yolo_obb.tracking.camera import Camera
+from yolo_obb.tracking.ledger import Moment
 from yolo_obb.tracking.record import Record
+from yolo_obb.tracking.saved import CAMERA_COLUMNS, camera_line, read_moments
 
 GROUND = ground(720, 1500)
 NOTHING = np.zeros((0, 4, 2))
@@ -219,3 +221,10 @@ def test_after_a_kill_the_video_plays_and_the_tables_can_be_rebuilt(command):
         assert len(list(video.decode(video=0))) >= 40
     summary = command("track", **keys | {"detections": OUT / "detections.csv"}).summary
     assert (summary["vehicles"], summary["frames"]) == (1, len(read_table(OUT / "camera.csv")))
+
+
+def test_the_camera_table_of_a_long_tilted_flight_can_be_read_back():
+    pose = tilted_flight(1000, [(0, 40, 0)], 100)[1][-1]
+    header = f"{','.join(CAMERA_COLUMNS)}\r\n".encode()
+    (moment,) = read_moments(write_file("camera.csv", header + camera_line(Moment("a.mp4", 0, 0, (400, 400), pose))))
+    assert moment.pose.to_ground == pytest.approx(pose.to_ground)

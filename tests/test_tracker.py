@@ -1,13 +1,14 @@
-"""Identities, speeds and counts from known boxes, under a fixed camera."""
+"""Identities, speeds and counts from known boxes, under a known camera."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
-from flights import column, drive, follow, identities, together
+from flights import column, drive, follow, identities, tilted_flight, together
 from helpers import boxes, random_boxes
 
 from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.tracking.camera import Pose
 
 
 def crossings(table):
@@ -84,7 +85,7 @@ def test_a_track_has_one_class_and_a_second_box_gives_no_second_track():
     assert {(row["track_id"], row["class"], row["length"]) for row in rows} == {("1", "car", "40")}
 
 
-def test_weak_boxes_carry_a_track_on_but_start_none():
+def test_weak_boxes_carry_a_track_on_but_confirm_none():
     frames = [
         boxes((50 + 2 * n, 100, 40, 16, 0), (99, 300, 40, 16, 0), scores=[0.9 if n < 15 else 0.2, 0.2])
         for n in range(150)
@@ -106,11 +107,11 @@ def test_one_that_leaves_the_picture_is_not_the_next_to_arrive():
 
 
 def test_a_box_that_the_edge_cuts_gives_the_true_speed():
-    fronts = 25 + 4 * np.arange(40)
+    fronts = 13 + 4 * np.arange(40)
     rows = follow([[(max(x - 80, 0) / 2 + x / 2, 100, min(x, 80), 30, 0)] for x in fronts])("tracks")
     assert identities(rows) == {"1"}
     assert column(rows, "speed_px_s") == pytest.approx(120, rel=0.02)
-    assert column(rows, "cx") == pytest.approx(fronts[fronts >= 40] - 40, abs=1)
+    assert column(rows, "cx") == pytest.approx(fronts[fronts >= 20] - 40, abs=1)
 
 
 def test_paths_run_on_unbroken_through_a_long_clip():
@@ -234,3 +235,75 @@ def test_a_queued_car_that_is_hidden_as_it_pulls_away(rate):
 def test_a_crawl_has_its_distance_and_speed():
     (row,) = follow([[(50 + n, 100, 40, 16, 0)] for n in range(151)], rate=5)("vehicles")
     assert (row["state"], row["distance_px"], row["mean_speed_px_s"]) == ("moving", "150.0", "5.0")
+
+
+@pytest.mark.parametrize("speed", [14, -14], ids=["forwards", "backwards"])
+def test_a_tilted_camera_that_flies_far_from_its_first_frame(speed):
+    escort, oncoming, parked = (3, 40, speed), (-3, 40 + 60 * speed, -speed), (8, 40 + 45 * speed, 0)
+    seen, poses = tilted_flight(speed, [escort, oncoming, parked], 550)
+    table = follow([list(frame.values()) for frame in seen], rate=10, poses=poses)
+    assert [row["state"] for row in table("vehicles")] == ["moving", "moving", "parked"]
+    for number, vehicle in enumerate(table("vehicles")):
+        rows = [row for row in table("tracks") if row["track_id"] == vehicle["track_id"]]
+        truth = np.array([frame[number] for frame in seen if number in frame])
+        assert column(rows, "cy") == pytest.approx(truth[:, 1], abs=2)
+        assert column(rows, "length") == pytest.approx(truth[:, 2], rel=0.1)
+
+
+def test_boxes_grow_with_a_vehicle_that_nears():
+    lengths = 12 * 1.015 ** np.arange(110)
+    rows = follow([[(200, 5 * length, length, length / 2, 90)] for length in lengths])("tracks")
+    assert identities(rows) == {"1"}
+    assert column(rows, "length") == pytest.approx(lengths, rel=0.02)
+
+
+def test_a_nearly_square_box_whose_angle_flips_keeps_its_envelope():
+    def box(n):
+        degrees = (0, 35, -40, 80, 20)[n % 5]
+        side = 30 / (abs(np.cos(np.radians(degrees))) + abs(np.sin(np.radians(degrees))))
+        return 50 + 2 * n, 100, side + 0.5, side - 0.5, degrees
+
+    rows = follow([[box(n)] for n in range(100)])("tracks")
+    assert (len(rows), identities(rows)) == (100, {"1"})
+    for axis in "xy":
+        assert np.ptp([column(rows, f"{axis}{i}") for i in "1234"], axis=0) == pytest.approx(30, rel=0.1)
+
+
+@pytest.mark.parametrize(("shift", "count"), [(0, 3), (50, 6)], ids=["dark ground", "cut"])
+def test_identities_outlast_a_lost_camera_but_not_a_cut(shift, count):
+    frames = [[(40 + 3 * n, y + shift * (n >= 40), 40, 16, 0) for y in (50, 150, 250)] for n in range(80)]
+    rows = follow(frames, poses=[Pose(np.eye(3), int(n >= 40)) for n in range(80)])("tracks")
+    assert (len(rows), len(identities(rows))) == (240, count)
+    assert column(rows, "speed_px_s") == pytest.approx([90] * 120 + [np.nan] * 120, nan_ok=True)
+
+
+def test_a_track_reaches_back_over_its_weak_boxes():
+    frames = [boxes((30 + 2 * n, 100, 40, 16, 0), scores=0.2 if n < 60 else 0.8) for n in range(120)]
+    assert column(follow(frames)("tracks"), "frame").tolist() == list(range(120))
+
+
+def test_a_low_score_is_enough_for_one_that_drives():
+    frames = [boxes((30 + 2 * n, 100, 40, 16, 0), (99, 300, 40, 16, 0), scores=0.35) for n in range(120)]
+    assert [(row["state"], row["first_time_s"]) for row in follow(frames)("vehicles")] == [("moving", "0.0")]
+
+
+def test_a_brief_box_is_a_false_alarm_unless_the_clip_ends_on_it():
+    frames = [[(100, 100, 40, 16, 0)] * (10 <= n < 18) + [(300, 300, 40, 16, 0)] * (n >= 52) for n in range(60)]
+    assert column(follow(frames)("tracks"), "cx").tolist() == [300] * 8
+
+
+def test_near_and_whole_views_decide_the_class():
+    def frame(n):
+        length = 12 * 1.015 ** min(n, 110)  # and then it waits, half out of the picture
+        place = (200, 6 * length, length) if n < 110 else (200, 400 - length / 3, length / 1.5)
+        return boxes((*place, length / 2, 90), classes=int(75 <= n < 110), scores=0.9)
+
+    table = follow(map(frame, range(200)), names=("car", "truck"))
+    assert {row["class"] for row in table("tracks")} == {"truck"}
+    assert [row["class"] for row in table("vehicles")] == ["truck"]
+
+
+def test_one_that_turns_along_the_edge_stays_one_vehicle():
+    path = drive([(60, 200), (60, 8), (380, 8)], 3)
+    rows = follow([[path[n]] if n % 7 else [] for n in path])("tracks")
+    assert identities(rows) == {"1"}

@@ -54,8 +54,8 @@ def replay(settings: config.Track) -> dict[str, Any]:
                 for moment in read_moments(camera):
                     boxes = saved.boxes(moment.source, moment.frame)
                     table.add_frame(moment.source, moment.frame, moment.seconds, boxes)
-                    sightings, shown = follower.identify(moment, boxes)
-                    record.add(moment, sightings, background)
+                    found, shown = follower.identify(moment, boxes)
+                    record.add(moment, found, background)
                     frames, detections = frames + 1, detections + len(shown)
         finally:
             clip = record.finish(follower.tracker)

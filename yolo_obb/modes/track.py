@@ -73,7 +73,7 @@ class Tracking(Annotation):
                     outputs = clip.enter_context(Outputs(folder, self.settings, self._names))
                 if self.writes:
                     outputs.write(step.detected, step.tracked, Path(name or "").name)
-                    record.add(step.moment, step.sightings, step.detected.orig_img)
+                    record.add(step.moment, step.detections, step.detected.orig_img)
                 yield step.tracked
 
     def _detected(self) -> Generator[Result, None, None]:

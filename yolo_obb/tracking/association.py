@@ -1,4 +1,4 @@
-"""Which sighting, or which new track, continues which track."""
+"""Which detection, or which young track, continues which track. Costs are about twice a negative log-likelihood."""
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -8,76 +8,151 @@ from scipy.spatial import KDTree
 from yolo_obb.geometry.overlap import overlaps
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.structures import Array
-from yolo_obb.tracking.motion import JITTER, LONGEST_GAP, PARKED_RADIUS, innovation, is_parked, process_noise, speeds
-from yolo_obb.tracking.sightings import aligned, is_cut
+from yolo_obb.tracking.detections import is_cut, rectangles_of, shapes
+from yolo_obb.tracking.motion import (
+    JITTER,
+    LONGEST_GAP,
+    PARKED_RADIUS,
+    completed_extents,
+    innovation,
+    is_parked,
+    process_noise,
+    speeds,
+)
 
-_GATE = 16.0  # squared standard deviations
-_REUNION_GATE, _REUNION_GATE_OUT_OF_VIEW = 10.0, 2.5
-_NEIGHBOURS = 12
-_LONGEST_STEP = 0.6  # seconds
+_NEIGHBOURS = 12  # only so many are tried for each track, so that a crowd costs time in step with its size
+_GATE = 16.0  # a squared Mahalanobis distance
+_SURE_IOU, _SURE_SECONDS = 0.4, 0.25  # such an overlap with so fresh a track passes any gate
 
+# Standard deviations of a box's shape. Each is for the next frame, and then for each second unseen, up to one.
+_SIZE_ERROR = 0.18, 0.15  # of the logarithm of its width or height
+_SLANT_ERROR = 0.3, 0.5  # see `_slants`
+_ERROR_WHEN_CUT = 2  # times those
 
-def pair(tracks: Array, sightings: Array, furthest: float) -> tuple[Array, Array]:
-    """The likeliest one-to-one pairs, among near neighbours, so that a crowd costs time in step with its size."""
-    count = min(_NEIGHBOURS, len(sightings))
-    column = KDTree(sightings["centre"]).query(tracks["state"][:, :2], count)[1].ravel()
-    row = np.arange(len(tracks)).repeat(count)
-    # Once a track has a velocity, only so much braking or steering fits into a frame, however vague the filter is.
-    gap = np.minimum(sightings["seconds"][0] - tracks["seen"], _LONGEST_STEP)
-    swerve = np.where(tracks["sightings"] > 1, 0.35 + gap * (0.8 * gap + 0.35 * speeds(tracks)), np.inf)
-    reach = (np.minimum(swerve, furthest)[row] + 0.5 * is_cut(sightings)[column]) * tracks["sides"][row, 0]
-    is_near = np.linalg.norm(sightings["centre"][column] - tracks["state"][row, :2], axis=1) < reach
-    row, column = row[is_near], column[is_near]
-    if not len(row):
-        return row, column
-    costs = _costs(tracks[row], sightings[column])
-    row, column, costs = (values[np.isfinite(costs)] for values in (row, column, costs))
-    if len(set(row.tolist())) == len(set(column.tolist())) == len(row):  # as in most frames, nothing is contested
-        return row, column
-    # Each track also has a column of its own, which stands for no sighting.
-    own, alone = np.arange(len(tracks)), np.full(len(tracks), 2 * _GATE + 20)
-    graph = coo_array((np.append(costs, alone), (np.append(row, own), np.append(column, len(sightings) + own))))
-    row, column = min_weight_full_bipartite_matching(graph.tocsr())
-    return row[column < len(sightings)], column[column < len(sightings)]
+_WEAK_COST = 4.0  # for each factor of e by which a score is under 1
+_MISS_COST = 1.5  # for each factor of e in the frames that a track was missed
+_UNCONFIRMED_COST = 4.0
+_UNMATCHED_COST = 50.0
 
+# The furthest that braking or steering can take a vehicle from its prediction, however vague the filter is.
+_SWERVE, _SWERVE_WHEN_CUT = 0.35, 0.5  # lengths; the second is added
+_SWERVE_ACCELERATION = 1.6  # lengths a second, each second
+_SWERVE_SHARE = 0.35  # of the way that it was to go
+_SWERVE_SECONDS = 0.6  # a longer gap adds no more
 
-def _costs(tracks: Array, sightings: Array) -> Array:
-    """Twice the negative log-likelihood of each pair, above zero; infinite where it cannot be."""
-    surprise, spread = innovation(tracks, sightings)
-    distance = (surprise * np.linalg.solve(spread, surprise[..., None])[..., 0]).sum(1)
-    vagueness = np.log(np.linalg.det(spread) / (JITTER.prod() * tracks["sides"][:, 0] ** 2) ** 2).clip(0, 20)
-    radians, sides = aligned(sightings, tracks["radians"])
-    growth = np.log(np.maximum(sides, 1) / tracks["sides"])
-    growth[is_cut(sightings)] = growth[is_cut(sightings)].clip(0)
-    growth[tracks["sides_weight"] < 0.1 * tracks["scores"]] *= 0.3  # only ever seen cut
-    turn = (radians - tracks["radians"]) / (0.25 + 0.6 * (sightings["seconds"] - tracks["seen"]).clip(max=1))
-    unlike = ((growth / 0.2) ** 2).sum(1) + turn**2
-    return np.where((distance < _GATE) & (unlike < _GATE), 1 + distance + unlike + vagueness, np.inf)
+# The highest cost at which a young track continues a lost one. At the frame's edge vehicles come and go all the time,
+# so there the two must agree far better.
+_REIDENTIFY_COST, _REIDENTIFY_COST_AT_EDGE = 6.0, -2.0
+_LEAST_SHARE_IN_VIEW = 0.6  # of its gap; with less, it drove out
+_GAP_TO_AGE = 8.0  # a gap may be so many times as long as the shorter track, or false alarms would be strung together
+
+_DUPLICATE_SHARE = 0.6  # of a box that lies in another
 
 
-def reunion_costs(lost: Array, new: Array) -> Array:
-    """How ill a new track continues each lost one, in place, velocity and size; infinite where it cannot."""
-    surprise, gaps, was_parked = new["state"] - lost["state"], new["seen"] - lost["seen"], is_parked(lost)
-    # One that stood still has had its spread held, but may have pulled away unseen.
-    spread = lost["spread"] + new["spread"] + process_noise(lost, gaps * was_parked)
-    distance = (surprise * np.linalg.solve(spread, surprise[..., None])[..., 0]).sum(1)
-    is_whole = (lost["sides_weight"] > 0.1 * lost["scores"]) & (new["sides_weight"] > 0.1 * new["scores"])
-    costs = distance + is_whole * ((np.log(new["sides"] / lost["sides"]) / 0.15) ** 2).sum(1)
-    # One that drove out of the picture is far less likely to be back than another is to arrive.
-    has_left = lost["missed"] < 0.6 * gaps
-    is_possible = (lost["seen"] < new["born"]) & ~(
-        was_parked & ((gaps > LONGEST_GAP) | (speeds(new[None]) < PARKED_RADIUS))
-    )
-    return np.where(is_possible & (costs < np.where(has_left, _REUNION_GATE_OUT_OF_VIEW, _REUNION_GATE)), costs, np.inf)
+def match(tracks: Array, detections: Array, furthest: float = np.inf) -> tuple[Array, Array]:
+    """The likeliest one-to-one pairs, as positions in each. None is more than `furthest` lengths apart."""
+    rows, columns = _neighbours(tracks["state"][:, :2], detections["centre"])
+    if not len(rows):
+        return rows, columns
+    gaps = np.minimum(detections["seconds"][0] - tracks["seen"], _SWERVE_SECONDS)
+    swerves = _SWERVE + gaps * (_SWERVE_ACCELERATION * gaps / 2 + _SWERVE_SHARE * speeds(tracks))
+    swerves = np.minimum(np.where(tracks["hits"] > 1, swerves, np.inf), furthest)
+    reach = (swerves[rows] + _SWERVE_WHEN_CUT * is_cut(detections)[columns]) * tracks["length"][rows]
+    is_near = np.linalg.norm(detections["centre"][columns] - tracks["state"][rows, :2], axis=1) < reach
+    rows, columns = rows[is_near], columns[is_near]
+    if not len(rows):
+        return rows, columns
+    return _assign(rows, columns, _match_costs(tracks.take(rows), detections.take(columns)))
 
 
-def repeats(sightings: Array, taken: Array) -> Array:
-    """Which are a second box on a vehicle, as one of another class, or on a part of it, may be."""
-    is_repeat = np.zeros(len(sightings), bool)
-    if len(sightings):
-        both = np.concatenate([sightings, taken])
-        corners = to_corners(np.column_stack([both["centre"], both["sides"], np.degrees(both["radians"])]))
-        pairs, ranks = overlaps(corners[: len(sightings)], corners), np.argsort(np.argsort(-sightings["score"]))
-        is_earlier = np.append(ranks, np.full(len(taken), -1))[pairs.second] < ranks[pairs.first]
-        is_repeat[pairs.first[is_earlier & (pairs.shared > 0.5 * sightings["sides"].prod(1)[pairs.first])]] = True
-    return is_repeat
+def reidentify(lost: Array, young: Array) -> tuple[Array, Array]:
+    """The pairs in which a young track continues a lost one, judged by place, velocity and shape."""
+    columns, rows = _neighbours(young["state"][:, :2], lost["state"][:, :2])
+    unseen = young["born"][columns] - lost["seen"][rows]
+    ages = np.minimum((lost["seen"] - lost["born"])[rows], (young["seen"] - young["born"])[columns])
+    is_timely = (unseen > 0) & (unseen < np.minimum(_GAP_TO_AGE * ages, LONGEST_GAP))
+    rows, columns = rows[is_timely], columns[is_timely]
+    if not len(rows):
+        return rows, columns
+    lost, young = lost.take(rows), young.take(columns)
+    gaps, was_parked = young["seen"] - lost["seen"], is_parked(lost)
+    # The covariance of one that stood still has been held, but it may have pulled away unseen.
+    covariances = lost["covariance"] + young["covariance"] + process_noise(lost, gaps * was_parked)
+    costs = _mahalanobis(young["state"] - lost["state"], covariances)
+    costs += _shape_costs(lost, young["extent"], young["shape"], young["is_cut"], gaps)
+    is_possible = costs < _GATE
+    costs += np.log(np.linalg.det(covariances) / lost["length"] ** 8).clip(-_GATE)  # the longer the gap, the less proof
+    is_at_edge = lost["is_cut"] | young["is_cut"] | (lost["missed"] < _LEAST_SHARE_IN_VIEW * gaps)
+    is_possible &= costs < np.where(is_at_edge, _REIDENTIFY_COST_AT_EDGE, _REIDENTIFY_COST)
+    is_possible &= ~was_parked | (speeds(young) > PARKED_RADIUS)  # or it is the one that is parked alongside
+    return _assign(rows, columns, np.where(is_possible, costs + _UNCONFIRMED_COST * ~lost["is_confirmed"], np.inf))
+
+
+def duplicates(detections: Array, is_taken: Array) -> Array:
+    """Which free ones are a second box on a vehicle, as one of another class, or on a part of it, may be."""
+    is_duplicate, free = np.zeros(len(detections), bool), np.flatnonzero(~is_taken)
+    if len(free):
+        corners, ranks = to_corners(rectangles_of(detections)), np.argsort(np.argsort(-detections["score"] - is_taken))
+        pairs = overlaps(corners[free], corners)
+        own = free[pairs.first]
+        is_inside = pairs.shared > _DUPLICATE_SHARE * detections["sides"].prod(1)[own]
+        is_duplicate[own[is_inside & (ranks[pairs.second] < ranks[own])]] = True
+    return is_duplicate
+
+
+def _neighbours(points: Array, others: Array) -> tuple[Array, Array]:
+    """Pairs of positions: each point with the others that are nearest to it."""
+    count = min(_NEIGHBOURS, len(others))
+    if not count or not len(points):
+        return np.zeros(0, int), np.zeros(0, int)
+    return np.arange(len(points)).repeat(count), KDTree(others).query(points, count)[1].ravel()
+
+
+def _assign(rows: Array, columns: Array, costs: Array) -> tuple[Array, Array]:
+    """Of the pairs that cost less than no match, the cheapest set in which no row or column comes twice."""
+    rows, columns, costs = (values[costs < _UNMATCHED_COST] for values in (rows, columns, costs))
+    order = np.lexsort((costs, rows))
+    best = order[np.diff(rows[order], prepend=-1) > 0]
+    if len(set(columns[best].tolist())) == len(best):  # as in most frames, each row can have its first choice
+        return rows[best], columns[best]
+    # Each row also has a column of its own, which stands for no match. A sparse matrix cannot hold a cost of zero.
+    own, count = np.arange(rows.max() + 1), columns.max() + 1
+    costs = np.append(costs, np.full(len(own), _UNMATCHED_COST)) - costs.min() + 1
+    graph = coo_array((costs, (np.append(rows, own), np.append(columns, count + own))))
+    rows, columns = min_weight_full_bipartite_matching(graph.tocsr())
+    return rows[columns < count], columns[columns < count]
+
+
+def _match_costs(tracks: Array, detections: Array) -> Array:
+    """For pairs; infinite where it cannot be."""
+    innovations, covariances = innovation(tracks, detections)
+    gaps, extents = detections["seconds"] - tracks["seen"], completed_extents(tracks, detections)
+    distances = _mahalanobis(innovations, covariances)
+    unlike = _shape_costs(tracks, extents, shapes(detections), is_cut(detections), gaps)
+    # A detector's errors have long tails, as when it boxes a lorry's cab alone. A plain overlap lets those through.
+    shared = np.minimum((extents + tracks["extent"]) / 2 - np.abs(innovations), np.minimum(extents, tracks["extent"]))
+    shared = shared.clip(0).prod(1)
+    is_sure = (shared > _SURE_IOU * (extents.prod(1) + tracks["extent"].prod(1) - shared)) & (gaps < _SURE_SECONDS)
+    costs = np.minimum(distances, _GATE) + np.minimum(unlike, _GATE) - _WEAK_COST * np.log(detections["score"]).clip(-3)
+    # A vague track is near to everything, so it pays for the volume of its covariance.
+    costs += np.log(np.linalg.det(covariances) / (JITTER.prod() * tracks["length"] ** 2) ** 2).clip(0, _GATE)
+    costs += _MISS_COST * np.log(np.maximum(tracks["misses"], 1)) + _UNCONFIRMED_COST * ~tracks["is_confirmed"]
+    return np.where(is_sure | ((distances < _GATE) & (unlike < _GATE)), costs, np.inf)
+
+
+def _shape_costs(tracks: Array, extents: Array, shapes: Array, is_cut: Array, gaps: Array) -> Array:
+    """Sizes are compared by their upright envelopes, which hold still even where a box's angle does not."""
+    gaps = np.minimum(gaps, 1)
+    growth = np.log(extents / tracks["extent"]) / (_SIZE_ERROR[0] + _SIZE_ERROR[1] * gaps)[:, None]
+    turn = (_slants(shapes) - _slants(tracks["shape"])) / (_SLANT_ERROR[0] + _SLANT_ERROR[1] * gaps)
+    return ((growth**2).sum(1) + turn**2) / np.where(is_cut | tracks["is_cut"], _ERROR_WHEN_CUT**2, 1)
+
+
+def _slants(shapes: Array) -> Array:
+    """What an envelope does not show: near 1 or -1 for a thin box on either diagonal, and 0 if upright or square."""
+    return 2 * shapes[:, 0, 1] / (shapes[:, 0, 0] + shapes[:, 1, 1])
+
+
+def _mahalanobis(differences: Array, covariances: Array) -> Array:
+    """Squared."""
+    return (differences * np.linalg.solve(covariances, differences[..., None])[..., 0]).sum(1)

@@ -10,10 +10,10 @@ from yolo_obb.geometry import affine
 from yolo_obb.inference.results import Result
 from yolo_obb.structures import Array, Boxes
 from yolo_obb.tracking.camera import Camera, Pose
+from yolo_obb.tracking.detections import to_detections
 from yolo_obb.tracking.ledger import Moment
-from yolo_obb.tracking.motion import is_parked
+from yolo_obb.tracking.motion import is_parked, warped
 from yolo_obb.tracking.overlay import Motion, TrackedResult
-from yolo_obb.tracking.sightings import sighted
 from yolo_obb.tracking.survey import Survey
 from yolo_obb.tracking.tracker import Tracker
 from yolo_obb.tracking.vehicles import UNDER_WAY
@@ -23,7 +23,7 @@ _TRAIL_SECONDS, _TRAIL_POINTS = 2.0, 20
 
 class Step(NamedTuple):
     moment: Moment
-    sightings: Array
+    detections: Array
     detected: Result
     tracked: TrackedResult
 
@@ -44,27 +44,23 @@ class Follower:
         else:  # a stream may change its size
             pose = Pose(affine.stretch(*np.divide(self._first_shape, result.orig_shape)[::-1]), 0)
         moment = Moment(result.path, result.frame, seconds, result.orig_shape, pose)
-        sightings, shown = self.identify(moment, boxes)
+        detections, shown = self.identify(moment, boxes)
         rows, tracks = shown[:, 0], self.tracker.tracks[shown[:, 1]]
-        return Step(moment, sightings, result, TrackedResult(result, rows, tracks, self._motion(moment, tracks)))
+        return Step(moment, detections, result, TrackedResult(result, rows, tracks, self._motion(moment, tracks)))
 
     def identify(self, moment: Moment, boxes: Boxes) -> tuple[Array, Array]:
-        """The boxes as sightings, and for each that has an identity, its position and its track's."""
-        to_frame = np.linalg.inv(moment.pose.to_ground)
-
-        def in_view(points: Array) -> Array:
-            return affine.within(affine.project(to_frame, points), moment.shape[::-1])
-
-        sightings = sighted(boxes, moment.pose.to_ground, moment.shape, self._steps, moment.seconds)
+        """The boxes as detections, and for each that has an identity, its position and its track's."""
+        detections = to_detections(boxes, moment.shape, self._steps, moment.seconds)
         self._steps += 1
-        owners = self.tracker.update(sightings, moment.seconds, moment.pose.shot, in_view)
+        owners = self.tracker.update(detections, moment.seconds, moment.pose, moment.shape)
         rows = np.flatnonzero(np.append(self.tracker.tracks["id"], 0)[owners])
-        return sightings, np.column_stack([rows, owners[rows]])
+        return detections, np.column_stack([rows, owners[rows]])
 
     def _motion(self, moment: Moment, tracks: Array) -> Motion:
+        tracks = warped(tracks, moment.pose.to_ground)
         speeds = np.linalg.norm(tracks["state"][:, 2:], axis=1)
         is_moving = (
-            (speeds > 2 * UNDER_WAY * tracks["sides"][:, 0]) & ~is_parked(tracks) & (tracks["rested"] > tracks["born"])
+            (speeds > 2 * UNDER_WAY * tracks["length"]) & ~is_parked(tracks) & (tracks["rested"] > tracks["born"])
         )
         places = dict(zip(tracks["key"][is_moving].tolist(), tracks["state"][is_moving, :2].tolist(), strict=True))
         if moment.seconds >= self._trailed + _TRAIL_SECONDS / _TRAIL_POINTS:
@@ -77,6 +73,6 @@ class Follower:
             for key in tracks["key"].tolist()
         ]
         is_known = not moment.pose.shot
-        scale = self._survey.metres_a_pixel(tracks["sides"][:, 0])
+        scale = self._survey.metres_a_pixel(tracks["length"])
         speeds = np.where(is_moving & is_known, speeds, np.nan)
         return Motion(moment.pose.to_ground, speeds, trails, scale, self._survey.gates * is_known)

@@ -9,6 +9,7 @@ from yolo_obb.errors import InputError
 from yolo_obb.inference.table import GrowingTable
 from yolo_obb.media.images import write_image
 from yolo_obb.structures import Array
+from yolo_obb.tracking.evidence import vehicles_of
 from yolo_obb.tracking.ledger import Ledger, Moment
 from yolo_obb.tracking.overlay import gridded
 from yolo_obb.tracking.report import write_report
@@ -17,7 +18,6 @@ from yolo_obb.tracking.survey import Survey
 from yolo_obb.tracking.tables import write_totals, write_tracks
 from yolo_obb.tracking.tracker import Tracker
 from yolo_obb.tracking.traffic import Traffic
-from yolo_obb.tracking.vehicles import Vehicle
 
 BACKGROUND_FILE, FLIGHT_FILE = "background.jpg", "flight.yaml"
 FLIGHT_KEYS = {"gsd", "start", "interval", "join", "fps", "vid_stride", "stabilize"}
@@ -36,7 +36,7 @@ class Record:
         self._first_frame: Array | None = None
         self._shot: int | None = None
 
-    def add(self, moment: Moment, sightings: Array, image: Array | None) -> None:
+    def add(self, moment: Moment, detections: Array, image: Array | None) -> None:
         if self._first_frame is None and image is not None and not moment.pose.shot:
             self._first_frame = image
             write_image(self._folder / BACKGROUND_FILE, image)
@@ -49,7 +49,7 @@ class Record:
             )
         self._shot = moment.pose.shot
         self._camera.add(camera_line(moment))
-        self._ledger.add(moment, sightings)
+        self._ledger.add(moment, detections)
 
     def finish(self, tracker: Tracker) -> dict[str, Any]:
         """Write the tables and the report, and return the clip's summary."""
@@ -57,22 +57,19 @@ class Record:
         with closing(self._ledger) as ledger:
             if not len(steps := ledger.steps()):
                 return {}
-            vehicles = {
-                key: Vehicle(
-                    int(one["id"]), int(one["shot"]), one["sides"], int(one["class"]), one["scores"] / one["sightings"]
-                )
-                for key, one in sorted(tracker.finish().items(), key=lambda entry: entry[1]["id"])
-            }
+            tracks, aliases = tracker.finish()
+            vehicles = vehicles_of(tracks, ledger.detections(tracks, aliases), steps, len(self._names))
             # Twice through the paths: a row needs the scale, and whether its vehicle ever moves.
-            for stretch in ledger.stretches(vehicles, tracker.aliases):
+            for stretch in ledger.stretches(vehicles, aliases):
                 for vehicle, path in stretch:
-                    vehicle.follow(path, [] if vehicle.shot else self._survey.gates)
+                    in_shot = steps["shot"][path["step"]] == vehicle.shot
+                    vehicle.follow(path, in_shot, [] if vehicle.shot else self._survey.gates)
             for vehicle in vehicles.values():
                 vehicle.finish()
             vehicles = {key: one for key, one in vehicles.items() if one.is_real(self._least_score)}
             traffic = Traffic(self._survey, list(vehicles.values()), self._names, steps)
             write_tracks(
-                self._folder / "tracks.csv", ledger.stretches(vehicles, tracker.aliases), traffic, list(ledger.sources)
+                self._folder / "tracks.csv", ledger.stretches(vehicles, aliases), traffic, list(ledger.sources)
             )
         write_totals(self._folder, traffic)
         write_report(self._folder / "report.html", traffic, self._first_frame, list(ledger.sources), self._detector)

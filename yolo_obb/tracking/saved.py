@@ -38,7 +38,7 @@ def read_moments(path: Path) -> Iterator[Moment]:
     for line, row in _rows(path):
         frame, seconds, width, height, shot, *values = _numbers(row, CAMERA_COLUMNS[1:], path, line)
         matrix = np.reshape(values, (3, 3))
-        if seconds <= last or not 1e-6 < np.linalg.det(matrix) < 1e6:
+        if seconds <= last or np.linalg.matrix_rank(matrix) < 3:
             raise InputError(f"{path}:{line}: is not as `track` wrote it. Delete the file to follow the camera anew.")
         last = seconds
         yield Moment(_text(row, "source"), int(frame), seconds, (int(height), int(width)), Pose(matrix, int(shot)))

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from yolo_obb import files
-from yolo_obb.geometry import affine
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.table import COLUMNS, box_columns, csv_cell, csv_lines, header_line
 from yolo_obb.structures import Array
@@ -32,18 +31,17 @@ def write_tracks(
         file.write(header_line(header))
         for stretch in filter(None, stretches):
             rows = np.concatenate([path for _, path in stretch])
-            facts = [(one.id, one.class_index, one.shot, one.has_moved, *one.sides) for one, _ in stretch]
+            facts = [(one.id, one.class_index, one.has_moved, one.sides[0]) for one, _ in stretch]
             order = np.argsort(rows["step"], kind="stable")
             rows, owners = rows[order], np.repeat(facts, [len(path) for _, path in stretch], 0)[order]
-            (ids, classes, shots, has_moved), sides = owners[:, :4].astype(int).T, owners[:, 4:]
+            (ids, classes, has_moved), lengths = owners[:, :3].astype(int).T, owners[:, 3]
             at = traffic.steps[rows["step"]]
-            on_ground = to_corners(np.column_stack([rows["centre"], sides, np.degrees(rows["radians"])]))
-            known = np.where(shots == 0, 1, np.nan)
+            known = np.where(at["shot"] == 0, 1, np.nan)
             speeds = np.linalg.norm(rows["velocity"], axis=1) * known
             headings = np.degrees(np.arctan2(*rows["velocity"].T[::-1])).round(1) % 360
-            headings[~((speeds > UNDER_WAY * sides[:, 0]) & (has_moved > 0))] = np.nan
+            headings[~((speeds > UNDER_WAY * lengths) & (has_moved > 0))] = np.nan
             columns = [source_cells[at["source"]], at["frame"], at["seconds"].round(6), class_cells[classes]]
-            columns += [rows["score"].round(5), *box_columns(affine.project_each(at["to_frame"], on_ground))]
+            columns += [rows["score"].round(5), *box_columns(to_corners(rows["box"]))]
             columns += [ids, headings, speeds.round(2)]
             if scale:
                 columns += [*(rows["centre"].T * scale * known).round(3), (speeds * scale * KMH).round(2)]

@@ -11,6 +11,8 @@ from yolo_obb.tracking.gates import Crossing, Gate, GateWatch
 KMH = 3.6  # for each metre a second
 UNDER_WAY = 0.15  # lengths a second: about 2.5 km/h for a car
 _WAYPOINT_GAP = 0.4  # lengths
+_MOVED = 0.75  # lengths: further than a box's jitter, or its completion at the frame's edge, could take it
+_TRAVELLED = 3.0  # lengths
 
 
 @dataclass
@@ -20,9 +22,13 @@ class Vehicle:
     sides: Array  # length and width, on the ground
     class_index: int
     score: float  # the mean of its detections'
+    confidence: float  # that it is a vehicle, on the same scale
+    best_view: Array  # the detection that shows most of it
     first_seconds: float = math.inf
     last_seconds: float = -math.inf
     top_speed: float = 0.0
+    _offset: Array = field(default_factory=lambda: np.zeros(2))  # from where it began, in its lengths
+    _bounds: Array = field(default_factory=lambda: np.zeros((2, 2)))  # the least and the most of that
     _driven: float = 0.0
     _moving_seconds: float = 0.0
     waypoints: list[Array] = field(default_factory=list)
@@ -32,14 +38,13 @@ class Vehicle:
 
     @property
     def has_moved(self) -> bool:
-        """Further than a box's jitter, or its completion at the frame's edge, could take it."""
-        return bool(self.waypoints and np.ptp(self.waypoints, axis=0).max() > 0.75 * self.sides[0])
+        return bool(np.ptp(self._bounds, axis=0).max() > _MOVED)
 
     def is_real(self, least_score: float) -> bool:
         """A doubtful box that gets nowhere is most likely a road marking, or a vent on a roof."""
         if not self.waypoints:
             return False
-        return self.score >= least_score or bool(np.ptp(self.waypoints, axis=0).max() > 3 * self.sides[0])
+        return self.confidence >= least_score or bool(np.ptp(self._bounds, axis=0).max() > _TRAVELLED)
 
     @property
     def distance(self) -> float:
@@ -52,15 +57,20 @@ class Vehicle:
             return self._driven / self._moving_seconds
         return self.distance / max(self.last_seconds - self.first_seconds, 1e-3)
 
-    def follow(self, path: Array, gates: list[Gate]) -> None:
-        """Take the next stretch of its path."""
+    def follow(self, path: Array, in_shot: Array, gates: list[Gate]) -> None:
+        """Take the next stretch of its path. Only the rows in its own shot have places that can be compared."""
+        self.first_seconds, self.last_seconds = min(self.first_seconds, path["seconds"][0]), path["seconds"][-1]
+        offsets = self._offset + path["advance"].cumsum(0)
+        self._offset, reached = offsets[-1].copy(), np.vstack([self._bounds, offsets])
+        self._bounds = np.array([reached.min(0), reached.max(0)])
+        if not len(path := path[in_shot]):
+            return
         if self._last is None:
             self._watches = [GateWatch(number, gate, self.sides[1] / 3) for number, gate in enumerate(gates)]
             self.waypoints.append(path["centre"][0].copy())
         else:
             path = np.concatenate([self._last, path])
         self._last, seconds = path[-1:].copy(), path["seconds"]
-        self.first_seconds, self.last_seconds = min(self.first_seconds, seconds[0]), seconds[-1]
         speeds = np.nan_to_num(np.linalg.norm(path["velocity"], axis=1))
         # A step over a long gap has no rows, and says nothing of the speed in it.
         spans = np.diff(seconds) * (np.diff(path["step"]) == 1) * (speeds[1:] > UNDER_WAY * self.sides[0])
