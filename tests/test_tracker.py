@@ -307,3 +307,18 @@ def test_one_that_turns_along_the_edge_stays_one_vehicle():
     path = drive([(60, 200), (60, 8), (380, 8)], 3)
     rows = follow([[path[n]] if n % 7 else [] for n in path])("tracks")
     assert identities(rows) == {"1"}
+
+
+def test_a_weak_box_on_a_road_marking_does_not_hold_a_car_that_crosses_it():
+    def frame(n):
+        both = boxes((30 + 3 * n, 100, 40, 16, 0), (206, 105, 44, 16, 0), scores=[0.9, 0.2])
+        return both[1:] if 56 <= n < 66 else both
+
+    rows = follow(map(frame, range(110)))("tracks")
+    assert identities(rows) == {"1"}
+    assert column(rows, "cx") == pytest.approx(30 + 3 * np.arange(110), abs=10)
+
+
+def test_a_track_does_not_begin_on_the_clutter_that_was_there_before():
+    frames = [boxes((100, 100, 40, 16, 0), scores=0.2 if n < 120 else 0.9) for n in range(300)]
+    assert column(follow(frames)("tracks"), "frame")[[0, -1]] == pytest.approx([120, 299], abs=1)

@@ -17,18 +17,20 @@ from yolo_obb.tracking.motion import (
     innovation,
     is_parked,
     process_noise,
+    sides_of,
     speeds,
+    trust,
 )
 
 _NEIGHBOURS = 12  # only so many are tried for each track, so that a crowd costs time in step with its size
 _GATE = 16.0  # a squared Mahalanobis distance
-_SURE_IOU, _SURE_SECONDS = 0.4, 0.25  # such an overlap with so fresh a track passes any gate
 
 # Standard deviations of a box's shape. Each is for the next frame, and then for each second unseen, up to one.
-_SIZE_ERROR = 0.18, 0.15  # of the logarithm of its width or height
-_SLANT_ERROR = 0.3, 0.5  # see `_slants`
+_SIZE_ERROR = 0.12, 0.12  # of the logarithm of its width or height
+_TURN_ERROR = 0.3, 0.5  # see `_orientations`
 _ERROR_WHEN_CUT = 2  # times those
 
+_SCORE_ERROR, _MOST_SCORE_COST = 0.4, 9.0  # the first is a standard deviation of the logarithm of a score
 _WEAK_COST = 4.0  # for each factor of e by which a score is under 1
 _MISS_COST = 1.5  # for each factor of e in the frames that a track was missed
 _UNCONFIRMED_COST = 4.0
@@ -129,28 +131,29 @@ def _match_costs(tracks: Array, detections: Array) -> Array:
     gaps, extents = detections["seconds"] - tracks["seen"], completed_extents(tracks, detections)
     distances = _mahalanobis(innovations, covariances)
     unlike = _shape_costs(tracks, extents, shapes(detections), is_cut(detections), gaps)
-    # A detector's errors have long tails, as when it boxes a lorry's cab alone. A plain overlap lets those through.
-    shared = np.minimum((extents + tracks["extent"]) / 2 - np.abs(innovations), np.minimum(extents, tracks["extent"]))
-    shared = shared.clip(0).prod(1)
-    is_sure = (shared > _SURE_IOU * (extents.prod(1) + tracks["extent"].prod(1) - shared)) & (gaps < _SURE_SECONDS)
-    costs = np.minimum(distances, _GATE) + np.minimum(unlike, _GATE) - _WEAK_COST * np.log(detections["score"]).clip(-3)
+    costs = distances + unlike - _WEAK_COST * np.log(detections["score"]).clip(-3)
     # A vague track is near to everything, so it pays for the volume of its covariance.
     costs += np.log(np.linalg.det(covariances) / (JITTER.prod() * tracks["length"] ** 2) ** 2).clip(0, _GATE)
     costs += _MISS_COST * np.log(np.maximum(tracks["misses"], 1)) + _UNCONFIRMED_COST * ~tracks["is_confirmed"]
-    return np.where(is_sure | ((distances < _GATE) & (unlike < _GATE)), costs, np.inf)
+    # A vehicle's score changes slowly. So a weak track on a road marking does not take over a car that drives across.
+    costs += np.minimum((np.log(detections["score"] / tracks["recent_score"]) / _SCORE_ERROR) ** 2, _MOST_SCORE_COST)
+    return np.where(np.maximum(distances, unlike) < _GATE * trust(tracks, detections), costs, np.inf)
 
 
 def _shape_costs(tracks: Array, extents: Array, shapes: Array, is_cut: Array, gaps: Array) -> Array:
-    """Sizes are compared by their upright envelopes, which hold still even where a box's angle does not."""
-    gaps = np.minimum(gaps, 1)
-    growth = np.log(extents / tracks["extent"]) / (_SIZE_ERROR[0] + _SIZE_ERROR[1] * gaps)[:, None]
-    turn = (_slants(shapes) - _slants(tracks["shape"])) / (_SLANT_ERROR[0] + _SLANT_ERROR[1] * gaps)
-    return ((growth**2).sum(1) + turn**2) / np.where(is_cut | tracks["is_cut"], _ERROR_WHEN_CUT**2, 1)
+    """The lesser of two. A box that turns keeps its sides; one whose angle is merely unsure keeps its envelope."""
+    size_variance, turn_variance = (
+        (first + more * np.minimum(gaps, 1)) ** 2 for first, more in (_SIZE_ERROR, _TURN_ERROR)
+    )
+    turns = (_orientations(shapes) - _orientations(tracks["shape"])) ** 2 / turn_variance
+    by_sides = (np.log(sides_of(shapes) / sides_of(tracks["shape"])) ** 2).sum(1) / size_variance + turns.sum(0)
+    by_envelope = (np.log(extents / tracks["extent"]) ** 2).sum(1) / size_variance + turns[1]
+    return np.minimum(by_sides, by_envelope) / np.where(is_cut | tracks["is_cut"], _ERROR_WHEN_CUT**2, 1)
 
 
-def _slants(shapes: Array) -> Array:
-    """What an envelope does not show: near 1 or -1 for a thin box on either diagonal, and 0 if upright or square."""
-    return 2 * shapes[:, 0, 1] / (shapes[:, 0, 0] + shapes[:, 1, 1])
+def _orientations(shapes: Array) -> Array:
+    """(2, N): the cosine and sine of twice the angle, shrinking to zero for a square. An envelope shows the first."""
+    return np.array([shapes[:, 0, 0] - shapes[:, 1, 1], 2 * shapes[:, 0, 1]]) / (shapes[:, 0, 0] + shapes[:, 1, 1])
 
 
 def _mahalanobis(differences: Array, covariances: Array) -> Array:

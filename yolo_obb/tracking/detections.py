@@ -1,5 +1,7 @@
 """A frame's boxes as the records that the tracker and the smoother work on. All is in that frame's own pixels."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from yolo_obb.geometry.rectangles import to_rectangles
@@ -18,6 +20,14 @@ DETECTION = np.dtype([
     ("outward", np.float64, 2),  # in x and in y, -1 or 1 towards the frame's edge that the box reaches; else 0
 ])  # fmt: skip
 _EDGE_MARGIN = 0.15  # of a box's width
+
+
+class Claim(NamedTuple):
+    """Of the detections that were given some key, those in this span of seconds are the track's."""
+
+    key: int
+    first: float
+    last: float
 
 
 def to_detections(boxes: Boxes, shape: tuple[int, int], step: int, seconds: float) -> Array:

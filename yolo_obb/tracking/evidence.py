@@ -47,7 +47,7 @@ def vehicles_of(tracks: dict[int, Array], batches: Iterable[Array], steps: Array
             track = tracks[key]
             # A vehicle does not vanish in plain view, but a false alarm does. The frames after that count as zeros,
             # which sinks a brief track and hardly touches a long one.
-            vanished = min(track["missed"], _VANISHED_SECONDS) / frame_seconds
+            vanished = min(float(track["missed"]), _VANISHED_SECONDS) / frame_seconds
             vehicles[key] = Vehicle(
                 id=int(track["id"]),
                 shot=int(shots[row]),

@@ -1,7 +1,7 @@
 """Every frame's pose and detections, kept until the end, when the paths can be smoothed with hindsight."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from yolo_obb.geometry import affine
 from yolo_obb.structures import Array
 from yolo_obb.tracking.camera import Pose
-from yolo_obb.tracking.detections import DETECTION, extents
+from yolo_obb.tracking.detections import DETECTION, Claim, extents
 from yolo_obb.tracking.smoothing import REACH, smoothed
 from yolo_obb.tracking.spool import Spool
 from yolo_obb.tracking.vehicles import Vehicle
@@ -53,19 +53,21 @@ class Ledger:
     def steps(self) -> Array:
         return self._steps.read(0, self._steps.count)
 
-    def detections(self, keys: Collection[int], aliases: dict[int, int]) -> Iterator[Array]:
-        """Those of the given tracks, a batch at a time."""
+    def detections(self, claims: dict[int, Claim]) -> Iterator[Array]:
+        """Those that the tracks claim, a batch at a time."""
         for start in range(0, self._detections.count, _BATCH):
-            yield self._read(start, min(start + _BATCH, self._detections.count), keys, aliases)
+            yield self._read(start, min(start + _BATCH, self._detections.count), claims)
 
-    def stretches(self, vehicles: dict[int, Vehicle], aliases: dict[int, int]) -> Iterator[list[tuple[Vehicle, Array]]]:
+    def stretches(
+        self, vehicles: dict[int, Vehicle], claims: dict[int, Claim]
+    ) -> Iterator[list[tuple[Vehicle, Array]]]:
         """A few seconds at a time: each vehicle with its path, while it is in view. Keys are the tracks'."""
-        steps = self.steps()
+        steps, claims = self.steps(), {key: claim for key, claim in claims.items() if claim.key in vehicles}
         seconds, starts = steps["seconds"], np.append(0, steps["end"])
         edges = [*np.flatnonzero(np.diff(seconds // _STRETCH_SECONDS, prepend=-np.inf)).tolist(), len(steps)]
         for first, end in itertools.pairwise(edges):
             low, high = np.searchsorted(seconds, [seconds[first] - REACH, seconds[end - 1] + REACH])
-            detections = self._read(starts[low], starts[high], vehicles, aliases)
+            detections = self._read(starts[low], starts[high], claims)
             detections = detections[np.argsort(detections["track"], kind="stable")]
             keys, firsts = np.unique(detections["track"], return_index=True)
             paths = []
@@ -80,12 +82,14 @@ class Ledger:
         self._steps.close()
         self._detections.close()
 
-    def _read(self, start: int, end: int, keys: Collection[int], aliases: dict[int, int]) -> Array:
+    def _read(self, start: int, end: int, claims: dict[int, Claim]) -> Array:
         detections = self._detections.read(start, end).copy()
         given, places = np.unique(detections["track"], return_inverse=True)
-        final = [aliases.get(key, key) for key in given.tolist()]
-        detections["track"] = np.array([key if key in keys else -1 for key in final], int)[places]
-        return detections[detections["track"] >= 0]
+        keys, firsts, lasts = np.reshape([claims.get(key, (-1, np.inf, 0)) for key in given.tolist()], (-1, 3))[
+            places
+        ].T
+        detections["track"] = keys
+        return detections[(detections["seconds"] >= firsts) & (detections["seconds"] <= lasts)]
 
 
 def _is_in_view(path: Array, sizes: Array) -> Array:

@@ -18,7 +18,7 @@ _ACCELERATION = np.array([0.6, 0.25])  # lengths a second, after one second
 _STEERING = 0.15  # more of both, for each length a second of speed
 _FASTEST_STEERING = 5  # lengths a second
 _LEAST_JITTER = 0.7  # pixels
-_JITTER_FROM_SIZE = 0.35  # of the error in a box's width or height: one wrong side moves the centre too
+_LEAST_TRUST = 0.1
 
 PARKED_RADIUS, _PARKED_SECONDS = 0.25, 0.7  # it has stayed within this share of its length for so long
 PARKED_SPEED = 0.5  # lengths a second
@@ -40,6 +40,9 @@ TRACK = np.dtype([
     ("hits", np.int64),  # its detections
     ("score_sum", np.float64),
     ("recent_score", np.float64),
+    ("support", np.float64),  # see `Tracker._weigh`, as for the next two
+    ("debt", np.float64),
+    ("span", np.float64, 2),
     ("born", np.float64),  # seconds, as are the next two
     ("seen", np.float64),
     ("predicted", np.float64),  # the time that `state` is for
@@ -60,9 +63,11 @@ def speeds(tracks: Array) -> Array:
     return np.hypot(tracks["state"][:, 2], tracks["state"][:, 3]) / tracks["length"]
 
 
-def lengths_of(shapes: Array) -> Array:
+def sides_of(shapes: Array) -> Array:
+    """(N, 2) lengths and widths."""
     xx, xy, yy = shapes[:, 0, 0], shapes[:, 0, 1], shapes[:, 1, 1]
-    return np.sqrt((xx + yy) / 2 + np.hypot((xx - yy) / 2, xy))
+    squares = (xx + yy)[:, None] / 2 + np.hypot((xx - yy) / 2, xy)[:, None] * (1, -1)
+    return np.sqrt(np.maximum(squares, 1e-12))
 
 
 def warped(tracks: Array, homography: Array) -> Array:
@@ -77,7 +82,7 @@ def warped(tracks: Array, homography: Array) -> Array:
     tracks["covariance"] = both @ tracks["covariance"] @ both.transpose(0, 2, 1)
     shapes = jacobians @ tracks["shape"] @ jacobians.transpose(0, 2, 1)
     tracks["extent"] *= np.sqrt(shapes.diagonal(0, 1, 2) / tracks["shape"].diagonal(0, 1, 2))
-    tracks["shape"], tracks["length"] = shapes, lengths_of(shapes)
+    tracks["shape"], tracks["length"] = shapes, sides_of(shapes)[:, 0]
     return tracks
 
 
@@ -102,10 +107,13 @@ def completed_extents(tracks: Array, detections: Array) -> Array:
     """For pairs: the detection's width and height, with what the frame's edge hides of the track's."""
     hidden = (tracks["extent"] - detections["extent"]) * np.abs(detections["outward"])
     # An envelope also shrinks when a vehicle turns. So no more is added than the box's own two sides have lost.
-    shapes = tracks["shape"]
-    areas = np.sqrt(np.abs(shapes[:, 0, 0] * shapes[:, 1, 1] - shapes[:, 0, 1] ** 2))
-    lost = tracks["length"] + areas / tracks["length"] - detections["sides"].sum(1)
+    lost = (sides_of(tracks["shape"]) - detections["sides"]).sum(1)
     return detections["extent"] + np.maximum(np.minimum(hidden, lost[:, None]), 0)
+
+
+def trust(tracks: Array, detections: Array) -> Array:
+    """For pairs, from 0 to 1. A box that scores far under its track's usual is often a part, or something else."""
+    return np.clip(detections["score"] / tracks["recent_score"], _LEAST_TRUST, 1)
 
 
 def innovation(tracks: Array, detections: Array) -> tuple[Array, Array]:
@@ -113,5 +121,5 @@ def innovation(tracks: Array, detections: Array) -> tuple[Array, Array]:
     extents = completed_extents(tracks, detections)
     centres = detections["centre"] + detections["outward"] * (extents - detections["extent"]) / 2
     jitter = oriented(tracks, np.where(is_cut(detections)[:, None], _JITTER_WHEN_CUT, JITTER))
-    jitter += (_LEAST_JITTER**2 + (_JITTER_FROM_SIZE * (extents - tracks["extent"])) ** 2)[..., None] * np.eye(2)
+    jitter += _LEAST_JITTER**2 * np.eye(2)
     return centres - tracks["state"][:, :2], tracks["covariance"][:, :2, :2] + jitter

@@ -57,10 +57,10 @@ class Record:
         with closing(self._ledger) as ledger:
             if not len(steps := ledger.steps()):
                 return {}
-            tracks, aliases = tracker.finish()
-            vehicles = vehicles_of(tracks, ledger.detections(tracks, aliases), steps, len(self._names))
+            tracks, claims = tracker.finish()
+            vehicles = vehicles_of(tracks, ledger.detections(claims), steps, len(self._names))
             # Twice through the paths: a row needs the scale, and whether its vehicle ever moves.
-            for stretch in ledger.stretches(vehicles, aliases):
+            for stretch in ledger.stretches(vehicles, claims):
                 for vehicle, path in stretch:
                     in_shot = steps["shot"][path["step"]] == vehicle.shot
                     vehicle.follow(path, in_shot, [] if vehicle.shot else self._survey.gates)
@@ -68,9 +68,7 @@ class Record:
                 vehicle.finish()
             vehicles = {key: one for key, one in vehicles.items() if one.is_real(self._least_score)}
             traffic = Traffic(self._survey, list(vehicles.values()), self._names, steps)
-            write_tracks(
-                self._folder / "tracks.csv", ledger.stretches(vehicles, aliases), traffic, list(ledger.sources)
-            )
+            write_tracks(self._folder / "tracks.csv", ledger.stretches(vehicles, claims), traffic, list(ledger.sources))
         write_totals(self._folder, traffic)
         write_report(self._folder / "report.html", traffic, self._first_frame, list(ledger.sources), self._detector)
         return self._summary(traffic)

@@ -11,7 +11,7 @@ from yolo_obb.geometry import affine
 from yolo_obb.structures import Array
 from yolo_obb.tracking.association import duplicates, match, reidentify
 from yolo_obb.tracking.camera import Pose
-from yolo_obb.tracking.detections import is_cut, shapes
+from yolo_obb.tracking.detections import Claim, is_cut, shapes
 from yolo_obb.tracking.motion import (
     JITTER,
     LONGEST_GAP,
@@ -21,24 +21,29 @@ from yolo_obb.tracking.motion import (
     completed_extents,
     innovation,
     is_parked,
-    lengths_of,
     oriented,
     process_noise,
+    sides_of,
     speeds,
+    trust,
     warped,
 )
 
 # Standard deviations of a new track's velocity, along it and across it, in lengths.
 _FIRST_SPEED, _FIRST_STEP = np.array([2.5, 0.5]), np.array([0.55, 0.36])  # a second, and a frame
+_SLOW_FRAME = 0.05  # seconds, in which such a velocity can reach the next vehicle
 _ALONE = 4  # lengths from any other track
 _STANDING_NOISE, _STANDING_SECONDS = 0.05, 1.0  # the share of the process noise for one that has stood so long
 _SHAPE_SECONDS = 0.12  # the time constant of a track's box
 
 _FEWEST_HITS = 3  # with fewer, a track is tentative
 _EVIDENCE = 0.12  # scores times seconds, to confirm a track
-_RECENT_HITS = 5
+_RECENT_HITS = 12  # for the running mean of its scores
 # Few false alarms drive. A track that is still moving at this age needs only this share of the confirming score.
 _DRIVING_SECONDS, _DRIVING_SHARE = 0.7, 2 / 3
+# A track's ends are cut off where its scores, with its misses, average less than this share of the confirming score.
+_FLOOR_SHARE, _FLOOR_SHARE_PARKED = 0.4, 0.6
+_MOST_DEBT = 0.1  # scores times seconds; a few good boxes make up for any stretch of bad ones
 
 _SHORT_GAP, _SHORT_GAP_FRAMES = 0.4, 2.5  # seconds or frames, whichever is longer
 _LEAVING_GAP = 0.12  # seconds
@@ -71,13 +76,15 @@ class Tracker:
         detections["track"] = np.append(self.tracks["key"], -1)[owners]
         return owners
 
-    def finish(self) -> tuple[dict[int, Array], dict[int, int]]:
-        """The last state of every confirmed track by its key; and for any other key that it has had, that key."""
+    def finish(self) -> tuple[dict[int, Array], dict[int, Claim]]:
+        """The last state of every confirmed track by its key; and its claim, by every key that it has had."""
         self._end(self.tracks)
         self._end(self._aside)
+        claims = {key: Claim(key, *track["span"].tolist()) for key, track in self._ended.items()}
         for key, older in sorted(self._aliases.items()):
-            self._aliases[key] = self._aliases.get(older, older)
-        return self._ended, self._aliases
+            if older in claims:
+                claims[key] = claims[older]
+        return self._ended, claims
 
     def _forget(self) -> None:
         tracks = self.tracks
@@ -154,13 +161,15 @@ class Tracker:
 
         # After a longer gap a place proves little, so such a track waits for a young one that also has its velocity.
         is_recent = tracks["seen"] > self._seconds - max(_SHORT_GAP, _SHORT_GAP_FRAMES * elapsed)
-        offer(~is_tentative & (is_parked(tracks) | (is_recent & ~self._has_left())), owners < 0)
+        is_known = ~is_tentative & (is_parked(tracks) | (is_recent & ~self._has_left()))
+        offer(is_known & tracks["is_confirmed"], detections["score"] >= self._confirm_score)
         is_distinct = ~duplicates(detections, owners >= 0)
-        # A new track first looks where it was, or in a row of parked cars it could take a neighbour for its own motion.
-        offer(is_tentative & (speeds(tracks) * elapsed < PARKED_RADIUS), is_distinct, PARKED_RADIUS)
-        offer(is_tentative, is_distinct)
+        if elapsed > _SLOW_FRAME:
+            # A new track first looks where it was, or it could take a parked neighbour for its own motion.
+            offer(is_tentative & (speeds(tracks) * elapsed < PARKED_RADIUS), is_distinct, PARKED_RADIUS)
+        offer(is_known | is_tentative, is_distinct)
         tracks["missed"] += elapsed * self._in_view(tracks["state"][:, :2])
-        self._correct(owners[owners >= 0], detections[owners >= 0])
+        self._correct(owners[owners >= 0], detections[owners >= 0], elapsed)
         born = np.flatnonzero(is_distinct & (owners < 0))
         owners[born] = len(tracks) + np.arange(len(born))
         self._begin(detections[born])
@@ -173,9 +182,11 @@ class Tracker:
         is_missed = (self.tracks["misses"] > 1) & (self._seconds - self.tracks["seen"] > _LEAVING_GAP)
         return ~self._in_view(centres) & (speed > PARKED_SPEED) & (is_missed | ~self._in_view(tails))
 
-    def _correct(self, rows: Array, detections: Array) -> None:
+    def _correct(self, rows: Array, detections: Array, elapsed: float) -> None:
         tracks, scores = self.tracks.take(rows), detections["score"]
         innovations, covariances = innovation(tracks, detections)
+        weights, predicted = trust(tracks, detections) ** 2, tracks["covariance"][:, :2, :2]
+        covariances = predicted + (covariances - predicted) / weights[:, None, None]
         gain = tracks["covariance"][:, :, :2] @ np.linalg.inv(covariances)
         tracks["state"] += (gain @ innovations[..., None])[..., 0]
         tracks["covariance"] -= gain @ tracks["covariance"][:, :2]
@@ -183,10 +194,11 @@ class Tracker:
         tracks["is_cut"] = is_cut(detections)
 
         rate = np.maximum(-np.expm1((tracks["seen"] - self._seconds) / _SHAPE_SECONDS), 1 / tracks["hits"])
+        rate *= weights
         tracks["extent"] += (completed_extents(tracks, detections) - tracks["extent"]) * rate[:, None]
         rate *= ~tracks["is_cut"] | (detections["sides"][:, 0] > tracks["length"])  # a cut box can only show more
         tracks["shape"] += (shapes(detections) - tracks["shape"]) * rate[:, None, None]
-        tracks["length"] = lengths_of(tracks["shape"])
+        tracks["length"] = sides_of(tracks["shape"])[:, 0]
 
         away = np.linalg.norm(tracks["state"][:, :2] - tracks["rest"], axis=1) / tracks["length"]
         has_left = away > PARKED_RADIUS * (1 + tracks["is_cut"])
@@ -195,8 +207,22 @@ class Tracker:
         tracks["class"], tracks["lead"] = np.where(lead < 0, detections["class"], tracks["class"]), np.abs(lead)
         tracks["score_sum"] += scores
         tracks["recent_score"] += (scores - tracks["recent_score"]) / np.minimum(tracks["hits"], _RECENT_HITS)
+        self._weigh(tracks, scores * elapsed, np.maximum(tracks["missed"], elapsed))
         tracks["seen"], tracks["missed"], tracks["misses"] = self._seconds, 0, 0
         self.tracks.put(rows, tracks)
+
+    def _weigh(self, tracks: Array, gains: Array, seconds_in_view: Array) -> None:
+        """Find the span in which each track was on its vehicle: before and after, it may have been on clutter.
+
+        Each detection adds its score, and each frame in view takes away a floor. The span begins where that sum last
+        left zero before the track was confirmed, and ends where it was last at its height.
+        """
+        floors = self._confirm_score * np.where(is_parked(tracks), _FLOOR_SHARE_PARKED, _FLOOR_SHARE)
+        gains = gains - floors * seconds_in_view
+        tracks["support"] = np.maximum(tracks["support"] + gains, 0)
+        tracks["debt"] = np.minimum(np.maximum(tracks["debt"] - gains, 0), _MOST_DEBT)
+        tracks["span"][(tracks["support"] == 0) & ~tracks["is_confirmed"], 0] = self._seconds
+        tracks["span"][(tracks["debt"] == 0) | ~tracks["is_confirmed"], 1] = self._seconds
 
     def _begin(self, detections: Array) -> None:
         if not len(detections):
@@ -208,7 +234,7 @@ class Tracker:
         new["extent"], new["is_cut"] = detections["extent"], is_cut(detections)
         new["hits"], new["class"] = 1, detections["class"]
         new["score_sum"] = new["recent_score"] = new["lead"] = detections["score"]
-        new["born"] = new["seen"] = new["predicted"] = new["rested"] = self._seconds
+        new["span"] = new["born"] = new["seen"] = new["predicted"] = new["rested"] = self._seconds
         new["covariance"][:, :2, :2] = oriented(new, JITTER)
         self.tracks = np.concatenate([self.tracks, new], dtype=TRACK)
 
@@ -233,6 +259,9 @@ class Tracker:
     def _join(self, lost: Array, young: Array) -> None:
         """The young track takes over the lost one's identity and history, and that one ends at the next frame."""
         self._aliases[int(young["key"])] = int(lost["key"])
+        gap_cost = self._confirm_score * _FLOOR_SHARE * (young["born"] - lost["seen"])
+        if lost["is_confirmed"] or lost["support"] > gap_cost:
+            young["span"][0], young["support"] = lost["span"][0], young["support"] + lost["support"]
         young["id"], young["is_confirmed"] = lost["id"] or young["id"], lost["is_confirmed"] | young["is_confirmed"]
         for name in ("hits", "score_sum"):
             young[name] += lost[name]

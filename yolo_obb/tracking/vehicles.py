@@ -12,7 +12,8 @@ KMH = 3.6  # for each metre a second
 UNDER_WAY = 0.15  # lengths a second: about 2.5 km/h for a car
 _WAYPOINT_GAP = 0.4  # lengths
 _MOVED = 0.75  # lengths: further than a box's jitter, or its completion at the frame's edge, could take it
-_TRAVELLED = 3.0  # lengths
+# One that goes so many lengths needs only this share of the least score, with its gaps counted as zeros.
+_TRAVELLED, _TRAVELLED_SHARE = 3.0, 0.4
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Vehicle:
     first_seconds: float = math.inf
     last_seconds: float = -math.inf
     top_speed: float = 0.0
+    _rows: int = 0
+    _score_sum: float = 0.0
     _offset: Array = field(default_factory=lambda: np.zeros(2))  # from where it began, in its lengths
     _bounds: Array = field(default_factory=lambda: np.zeros((2, 2)))  # the least and the most of that
     _driven: float = 0.0
@@ -44,7 +47,9 @@ class Vehicle:
         """A doubtful box that gets nowhere is most likely a road marking, or a vent on a roof."""
         if not self.waypoints:
             return False
-        return self.confidence >= least_score or bool(np.ptp(self._bounds, axis=0).max() > _TRAVELLED)
+        has_travelled = np.ptp(self._bounds, axis=0).max() > _TRAVELLED
+        is_steady = self._score_sum > _TRAVELLED_SHARE * least_score * self._rows
+        return bool(self.confidence >= least_score or (has_travelled and is_steady))
 
     @property
     def distance(self) -> float:
@@ -60,6 +65,7 @@ class Vehicle:
     def follow(self, path: Array, in_shot: Array, gates: list[Gate]) -> None:
         """Take the next stretch of its path. Only the rows in its own shot have places that can be compared."""
         self.first_seconds, self.last_seconds = min(self.first_seconds, path["seconds"][0]), path["seconds"][-1]
+        self._rows, self._score_sum = self._rows + len(path), self._score_sum + np.nansum(path["score"])
         offsets = self._offset + path["advance"].cumsum(0)
         self._offset, reached = offsets[-1].copy(), np.vstack([self._bounds, offsets])
         self._bounds = np.array([reached.min(0), reached.max(0)])
