@@ -186,7 +186,7 @@ class Track(Annotate):
     """Follow vehicles through video, for trajectories, speeds, counts and a report."""
 
     conf: Share = key(0.15, "lowest score that may be part of a track")
-    track_conf: Share = key(0.45, "score that confirms a track; one that moves needs two thirds of it")
+    track_conf: Share = key(0.4, "score that confirms a track; one that moves needs two thirds of it")
     agnostic_nms: bool = key(True, "let boxes of different classes suppress each other")
     detections: File | None = key(None, "take the boxes from this detections.csv, instead of running a model")
     gates: File | dict[str, Any] | None = key(None, "a YAML file of `name: [x1, y1, x2, y2]`, in the first frame")

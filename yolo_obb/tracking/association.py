@@ -1,7 +1,7 @@
 """Which detection, or which young track, continues which track. Costs are about twice a negative log-likelihood."""
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
@@ -26,7 +26,7 @@ _NEIGHBOURS = 12  # only so many are tried for each track, so that a crowd costs
 _GATE = 16.0  # a squared Mahalanobis distance
 
 # Standard deviations of a box's shape. Each is for the next frame, and then for each second unseen, up to one.
-_SIZE_ERROR = 0.12, 0.12  # of the logarithm of its width or height
+_SIZE_ERROR = 0.12, 0.3  # of the logarithm of its width or height
 _TURN_ERROR = 0.3, 0.5  # see `_orientations`
 _ERROR_WHEN_CUT = 2  # times those
 
@@ -120,8 +120,10 @@ def _assign(rows: Array, columns: Array, costs: Array) -> tuple[Array, Array]:
     # Each row also has a column of its own, which stands for no match. A sparse matrix cannot hold a cost of zero.
     own, count = np.arange(rows.max() + 1), columns.max() + 1
     costs = np.append(costs, np.full(len(own), _UNMATCHED_COST)) - costs.min() + 1
-    graph = coo_array((costs, (np.append(rows, own), np.append(columns, count + own))))
-    rows, columns = min_weight_full_bipartite_matching(graph.tocsr())
+    rows, columns = np.append(rows, own), np.append(columns, count + own)
+    order, starts = np.lexsort((columns, rows)), np.append(0, np.bincount(rows).cumsum())
+    graph = csr_array((costs[order], columns[order], starts), (len(own), count + len(own)))
+    rows, columns = min_weight_full_bipartite_matching(graph)
     return rows[columns < count], columns[columns < count]
 
 
