@@ -228,3 +228,14 @@ def test_the_camera_table_of_a_long_tilted_flight_can_be_read_back():
     header = f"{','.join(CAMERA_COLUMNS)}\r\n".encode()
     (moment,) = read_moments(write_file("camera.csv", header + camera_line(Moment("a.mp4", 0, 0, (400, 400), pose))))
     assert moment.pose.to_ground == pytest.approx(pose.to_ground)
+
+
+def test_a_trail_does_not_reach_into_another_shot(command):
+    pans = [GROUND[:240, 3 * n : 320 + 3 * n].copy() for n in range(40)]
+    images = pans + [np.zeros((240, 320, 3), np.uint8)] * 5
+    keys = write_flight("a", images, [[(25 + 2 * n, 120, 40, 16, 0)] for n in range(45)])
+    command("track", **keys | {"save": True})
+    with av.open(str(OUT / "a.mp4")) as video:
+        last = list(video.decode(video=0))[-1].to_ndarray(format="bgr24")
+    assert last[110:130, 90:136].max() > 100  # the box
+    assert last[116:124, :80].max() < 50

@@ -12,7 +12,7 @@ from yolo_obb.structures import Array, Boxes
 from yolo_obb.tracking.camera import Camera, Pose
 from yolo_obb.tracking.detections import to_detections
 from yolo_obb.tracking.ledger import Moment
-from yolo_obb.tracking.motion import is_parked, warped
+from yolo_obb.tracking.motion import is_parked, speeds, warped
 from yolo_obb.tracking.overlay import Motion, TrackedResult
 from yolo_obb.tracking.survey import Survey
 from yolo_obb.tracking.tracker import Tracker
@@ -32,7 +32,7 @@ class Follower:
     def __init__(self, settings: config.Track, survey: Survey) -> None:
         self.tracker, self._survey = Tracker(settings.track_conf), survey
         self._camera = Camera() if settings.stabilize else None
-        self._steps, self._trailed = 0, -np.inf
+        self._steps, self._shot, self._trailed = 0, 0, -np.inf
         self._first_shape: tuple[int, int] | None = None
         self._trails: dict[int, deque[list[float]]] = {}
 
@@ -57,11 +57,10 @@ class Follower:
         return detections, np.column_stack([rows, owners[rows]])
 
     def _motion(self, moment: Moment, tracks: Array) -> Motion:
+        is_moving = (speeds(tracks) > 2 * UNDER_WAY) & ~is_parked(tracks) & (tracks["rested"] > tracks["born"])
         tracks = warped(tracks, moment.pose.to_ground)
-        speeds = np.linalg.norm(tracks["state"][:, 2:], axis=1)
-        is_moving = (
-            (speeds > 2 * UNDER_WAY * tracks["length"]) & ~is_parked(tracks) & (tracks["rested"] > tracks["born"])
-        )
+        if moment.pose.shot != self._shot:  # the trails lie on the last shot's ground
+            self._shot, self._trails = moment.pose.shot, {}
         places = dict(zip(tracks["key"][is_moving].tolist(), tracks["state"][is_moving, :2].tolist(), strict=True))
         if moment.seconds >= self._trailed + _TRAIL_SECONDS / _TRAIL_POINTS:
             alive, self._trailed = set(self.tracker.tracks["key"].tolist()), moment.seconds
@@ -74,5 +73,5 @@ class Follower:
         ]
         is_known = not moment.pose.shot
         scale = self._survey.metres_a_pixel(tracks["length"])
-        speeds = np.where(is_moving & is_known, speeds, np.nan)
-        return Motion(moment.pose.to_ground, speeds, trails, scale, self._survey.gates * is_known)
+        shown_speeds = np.where(is_moving & is_known, np.linalg.norm(tracks["state"][:, 2:], axis=1), np.nan)
+        return Motion(moment.pose.to_ground, shown_speeds, trails, scale, self._survey.gates * is_known)
