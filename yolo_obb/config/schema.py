@@ -112,7 +112,7 @@ class Schema(BaseModel):
     @classmethod
     def select(cls, settings: "Schema") -> Self:
         """The keys of this class, out of a larger set."""
-        return cls.model_construct(**{name: getattr(settings, name) for name in cls.model_fields})
+        return cls.model_validate({name: getattr(settings, name) for name in cls.model_fields})
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:
