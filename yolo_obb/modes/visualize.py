@@ -1,6 +1,5 @@
-"""`predict visualize=`: what chosen rows of the network see."""
+"""`predict visualize=`: draws the feature maps of chosen rows of the network."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,7 +16,7 @@ from yolo_obb.utils.errors import InputError, nearest
 
 
 class FeatureMaps:
-    """`rows` are names or numbers; with none, the rows that the head reads."""
+    """Draws the outputs of `rows`, which are names or numbers. With none, it draws the rows that the head reads."""
 
     def __init__(self, network: Network, rows: list[str], pipeline: Pipeline) -> None:
         self._network, self._pipeline = folded(network), pipeline
@@ -34,10 +33,8 @@ class FeatureMaps:
 
     @torch.inference_mode()
     def write(self, frame: Frame, zoom: float, folder: Path) -> None:
-        """For a tiled frame, the maps of its first tile."""
-        metadata = self._pipeline.metadata
-        scaling = replace(self._pipeline.scaling, zoom=zoom)
-        view = next(scaling.views(frame, metadata.stride, metadata.inference.padding))
+        """Write a picture of each feature map under `folder`. Of a tiled frame, only the first tile is drawn."""
+        view = next(self._pipeline.views(frame, zoom))
         self._network.maps(torch.from_numpy(view.pixels)[None])
         for number, output in self._outputs.items():
             parts = {"": output} if isinstance(output, Tensor) else {f"_{i}": part for i, part in enumerate(output)}
