@@ -8,7 +8,7 @@ import torch
 from helpers import iou_matrix
 
 from yolo_obb import YOLO
-from yolo_obb.backends import cuda
+from yolo_obb.backends import pytorch
 from yolo_obb.backends.pytorch import PyTorchBackend
 from yolo_obb.datasets.synthetic import Scene
 from yolo_obb.export.checking import noise
@@ -24,10 +24,10 @@ def test_each_shape_is_captured_once_and_a_failure_runs_without_a_graph(monkeypa
             raise RuntimeError("operation not permitted when stream is capturing")
         return stage
 
-    monkeypatch.setattr(cuda, "_captured", capture)
-    monkeypatch.setattr(cuda, "_MOST_GRAPHS", 3)
+    monkeypatch.setattr(pytorch, "_capture_graph", capture)
+    monkeypatch.setattr(pytorch, "_MAX_GRAPHS", 3)
     network, device = open_model(None).network, torch.device("cpu")
-    backend, plain = cuda.CudaBackend(network, device), PyTorchBackend(network, device)
+    backend, plain = pytorch.CudaBackend(network, device), PyTorchBackend(network, device)
     for side in (160, *(32, 64, 96, 128) * 4):
         assert np.array_equal(backend(noise(1, side, 32), -1).corners, plain(noise(1, side, 32), -1).corners)
     assert captured == [32, 64, 96]
@@ -49,7 +49,7 @@ def test_the_gpu_finds_what_the_cpu_does(half, capsys):
 @pytest.mark.parametrize("name", ["mldet.yaml", "lodet.yaml", "yolo26n-obb.yaml"])
 def test_every_family_is_captured(name, capsys):
     network = open_model(Path(name)).network
-    backend, plain = cuda.CudaBackend(network, torch.device("cuda:0")), PyTorchBackend(network, torch.device("cpu"))
+    backend, plain = pytorch.CudaBackend(network, torch.device("cuda:0")), PyTorchBackend(network, torch.device("cpu"))
     for _ in range(4):
         assert backend(noise(2, 128, 160), -1).scores == pytest.approx(plain(noise(2, 128, 160), -1).scores, abs=0.01)
     assert "without a CUDA graph" not in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""`yolo-obb MODE key=value ...`"""
+"""The command line: `yolo-obb MODE key=value ...`."""
 
 import gc
 import importlib
@@ -11,21 +11,21 @@ from typing import Any
 
 from yolo_obb import config
 from yolo_obb.utils import console, distributed
-from yolo_obb.utils.errors import InputError, explained, nearest
+from yolo_obb.utils.errors import DONE, INTERRUPTED, MISTAKE, SOME_UNREADABLE, InputError, explained, nearest
 
-DONE, SOME_UNREADABLE, MISTAKE, INTERRUPTED = 0, 1, 2, 130
 _HELP = {"-h", "--help", "help"}
 
 
 def run_process() -> int:
-    """The command. Imports make a million lasting objects, which the collector would walk often, and again at exit."""
-    gc.set_threshold(100_000)
+    """Run the installed command. The garbage collector is held back, since imports make a million lasting objects."""
+    gc.set_threshold(distributed.GC_THRESHOLD)
     status = main()
     gc.freeze()
     return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status. A user's mistake is printed as one line."""
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
     except Exception as error:
@@ -51,7 +51,7 @@ def _run(arguments: list[str]) -> int:
     if _HELP.intersection(pairs):
         print(_mode_help(mode))
         return DONE
-    keys = _keys(pairs, config.MODES[mode])
+    keys = _parse_pairs(pairs, config.MODES[mode])
     prints_json = config.Terminal.parse({"json": keys.pop("json", False)}).prints_json
     settings = config.MODES[mode].parse(keys)
     console.set_verbose(settings.verbose and not distributed.rank())
@@ -63,7 +63,7 @@ def _run(arguments: list[str]) -> int:
     return SOME_UNREADABLE if summary.get("unreadable") and not distributed.rank() else DONE
 
 
-def _keys(pairs: list[str], mode: type[config.Schema]) -> dict[str, Any]:
+def _parse_pairs(pairs: list[str], mode: type[config.Schema]) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     known = [*mode.model_fields, "json"]
     for pair in pairs:
@@ -75,22 +75,20 @@ def _keys(pairs: list[str], mode: type[config.Schema]) -> dict[str, Any]:
             raise InputError(f"{name} has no value. Write {name}=VALUE, with no spaces round the sign.")
         if name in keys:
             raise InputError(f"{name}= is given twice")
-        keys[name] = None if value == "None" else value
-    return {name: value for name, value in keys.items() if value is not None}
+        keys[name] = value
+    return {name: value for name, value in keys.items() if value != "None"}
 
 
 def _overview() -> str:
-    modes = "\n".join(
-        f"  {name:11}{(schema.__doc__ or '').partition('. ')[0]}" for name, schema in config.MODES.items()
-    )
+    summaries = {name: (schema.__doc__ or "").partition(". ")[0] for name, schema in config.MODES.items()}
+    modes = "\n".join(f"  {name:11}{summary}" for name, summary in summaries.items())
     return f"usage: yolo-obb MODE key=value ...\n\n{modes}\n\n`yolo-obb MODE --help` lists a mode's keys."
 
 
 def _mode_help(mode: str) -> str:
     schema = config.MODES[mode]
-    fields = [*schema.model_fields.items(), *config.Terminal.model_fields.items()]
-    defaults = [
-        f"{field.alias or name}={'' if field.default in (None, []) else field.default}" for name, field in fields
-    ]
-    lines = [f"  {default:22}{field.description}" for default, (_, field) in zip(defaults, fields, strict=True)]
+    lines = []
+    for name, field in [*schema.model_fields.items(), *config.Terminal.model_fields.items()]:
+        default = f"{field.alias or name}={'' if field.default in (None, []) else field.default}"
+        lines.append(f"  {default:22}{field.description}")
     return "\n".join([f"usage: yolo-obb {mode} key=value ...", "", schema.__doc__ or "", "", *lines])

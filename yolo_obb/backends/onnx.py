@@ -14,11 +14,11 @@ from yolo_obb.utils.errors import InputError, first_line
 
 INPUTS = ("images", "conf")
 OUTPUTS = ("image", "corners", "scores")
-STAGE_BORDER = "level"  # how the names of the tensors that pass from the score stage to the decode stage begin
+STAGE_BORDER = "level"  # the name prefix of the tensors that pass from the score stage to the decode stage
 
 
 def import_onnxruntime() -> Any:
-    # Its official builds report usage to Microsoft unless this is set before they load.
+    """Import ONNX Runtime with its telemetry off. Its official builds otherwise report usage to Microsoft."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -39,16 +39,17 @@ class OnnxBackend(Backend):
 
 
 def read_metadata(path: Path) -> Metadata:
+    """Read the metadata of an exported ONNX file, and verify its checksum."""
     import onnx
 
     try:
         model = onnx.load(path, load_external_data=False)
     except Exception as error:  # protobuf's, mostly
         raise InputError(f"{path}: is not a whole ONNX file ({first_line(error)})") from error
-    facts = {entry.key: entry.value for entry in model.metadata_props}
-    if facts.get(CHECKSUM_KEY, actual := checksum(model)) != actual:
+    properties = {entry.key: entry.value for entry in model.metadata_props}
+    if properties.get(CHECKSUM_KEY, actual := checksum(model)) != actual:
         raise InputError(f"{path}: is damaged, or was edited: its checksum does not match")
-    return Metadata.from_json(facts.get(METADATA_KEY), path)
+    return Metadata.from_json(properties.get(METADATA_KEY), path)
 
 
 def checksum(model: Any) -> str:

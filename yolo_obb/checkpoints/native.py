@@ -21,14 +21,15 @@ _CHECKSUM = re.compile(rb'("%s":")[0-9a-f]{8}' % CHECKSUM_KEY.encode())
 
 
 def read_metadata(path: Path) -> Metadata:
-    return Metadata.from_json(_description(path), path)
+    return Metadata.from_json(_read_description(path), path)
 
 
-def is_ours(path: Path) -> bool:
-    return _description(path) is not None
+def has_metadata(path: Path) -> bool:
+    """Return whether a safetensors file was written by this package."""
+    return _read_description(path) is not None
 
 
-def _description(path: Path) -> str | None:
+def _read_description(path: Path) -> str | None:
     try:
         with safe_open(path, "numpy") as file:
             return (file.metadata() or {}).get(METADATA_KEY)
@@ -37,16 +38,18 @@ def _description(path: Path) -> str | None:
 
 
 def read_tensors(path: Path) -> dict[str, "Tensor"]:
+    """Read the state dict of a weights file, and verify its checksum."""
     from safetensors.torch import load
 
     # Read, not mapped: a training run may replace the file.
     content = path.read_bytes()
-    if _summed(content) != content:
+    if _with_checksum(content) != content:
         raise InputError(f"{path}: is damaged: its checksum does not match")
     return load(content)
 
 
 def load_network(path: Path) -> "Network":
+    """Build the network that a weights file describes, and load its weights."""
     from yolo_obb.nn.graph import Network
 
     architecture, tensors = read_metadata(path).architecture, read_tensors(path)
@@ -60,16 +63,17 @@ def load_network(path: Path) -> "Network":
 
 
 def save_weights(path: Path, network: "Network", metadata: Metadata) -> None:
+    """Write a network's weights atomically, with its metadata and a checksum."""
     from safetensors.torch import save
 
     # Cloned, since safetensors refuses tensors that a user's block shares.
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
     description = metadata.model_copy(update={"format_version": FORMAT_VERSION}).model_dump_json()
     content = save(tensors, {METADATA_KEY: description, CHECKSUM_KEY: "0" * 8})
-    files.write(path, _summed(content))
+    files.write(path, _with_checksum(content))
 
 
-def _summed(content: bytes) -> bytes:
-    """With its checksum set: that of the whole file, with zeros in the sum's own place. Format version 1 has none."""
+def _with_checksum(content: bytes) -> bytes:
+    """Return the file with its checksum set: the CRC-32 of the file with zeros in that place. Format 1 has none."""
     zeroed = _CHECKSUM.sub(rb"\g<1>00000000", content, count=1)
     return _CHECKSUM.sub(rb"\g<1>%08x" % zlib.crc32(zeroed), zeroed, count=1)

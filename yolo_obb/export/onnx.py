@@ -10,7 +10,7 @@ from torch import nn
 
 from yolo_obb.backends.onnx import INPUTS, OUTPUTS, STAGE_BORDER, OnnxBackend, checksum
 from yolo_obb.config.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
-from yolo_obb.export.checking import EVERY_CELL, check, noise, probe
+from yolo_obb.export.checking import EVERY_CELL, check, make_probe, noise
 from yolo_obb.nn.deploy import Decode, Score, folded
 from yolo_obb.nn.graph import Network
 from yolo_obb.utils.errors import ExportError, first_line
@@ -20,24 +20,25 @@ Quantizer = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 
 def to_onnx(network: Network, metadata: Metadata) -> bytes:
-    """In float32, and checked against PyTorch."""
+    """Return the serialised float32 graph, checked against PyTorch."""
     network = folded(network)
     graph = unchecked_onnx(network, metadata)
-    check(lambda: OnnxBackend(graph), network, [probe(network, metadata)])
+    check(lambda: OnnxBackend(graph), network, [make_probe(network, metadata)])
     return graph
 
 
 def unchecked_onnx(network: Network, metadata: Metadata, quantize: Quantizer = lambda score: score) -> bytes:
-    """`narrow` gives the score stage fewer bits."""
+    """Return the serialised graph, with its metadata. `quantize` converts the score stage to fewer bits."""
     try:
-        model = _joined(folded(network), metadata.fixed_input, quantize)
+        model = _join_stages(folded(network), metadata.fixed_input, quantize)
     except Exception as error:  # the exporter has many kinds
         raise ExportError(f"the model cannot be written as ONNX: {first_line(error):.300}") from error
     onnx.helper.set_model_props(model, {METADATA_KEY: metadata.model_dump_json(), CHECKSUM_KEY: checksum(model)})
     return model.SerializeToString()
 
 
-def _joined(network: Network, fixed_input: tuple[int, int, int] | None, quantize: Quantizer) -> onnx.ModelProto:
+def _join_stages(network: Network, fixed_input: tuple[int, int, int] | None, quantize: Quantizer) -> onnx.ModelProto:
+    """Trace the score stage and the decode stage apart, and join them into one graph."""
     score, decode = Score(network).eval(), Decode(network.head).eval()
     images = torch.from_numpy(noise(*fixed_input or (2, 3 * network.stride, 4 * network.stride)))
     levels = score(images)
@@ -46,22 +47,22 @@ def _joined(network: Network, fixed_input: tuple[int, int, int] | None, quantize
     if not fixed_input:
         axes |= {name: {0: "batch", 1: f"rows{i // 2}", 2: f"columns{i // 2}"} for i, name in enumerate(border)}
         axes |= {INPUTS[0]: {0: "batch", 1: "height", 2: "width"}}
-    first = quantize(_traced(score, (images,), [INPUTS[0]], border, axes))
-    second = _traced(decode, (torch.tensor(EVERY_CELL), *levels), [INPUTS[1], *border], list(OUTPUTS), axes)
+    score_graph = quantize(_trace(score, (images,), [INPUTS[0]], border, axes))
+    decode_graph = _trace(decode, (torch.tensor(EVERY_CELL), *levels), [INPUTS[1], *border], list(OUTPUTS), axes)
     # The two stages' inner names would collide.
-    second = onnx.compose.add_prefix(second, "decode/", rename_inputs=False, rename_outputs=False)
-    borders = list(second.graph.input[1:])
-    del first.graph.value_info[:], first.metadata_props[:]
-    model = onnx.compose.merge_models(first, second, [(name, name) for name in border], producer_name="yolo-obb")
-    model.graph.value_info.extend(
-        value for value in borders if value.name not in {v.name for v in model.graph.value_info}
-    )
+    decode_graph = onnx.compose.add_prefix(decode_graph, "decode/", rename_inputs=False, rename_outputs=False)
+    border_values = list(decode_graph.graph.input[1:])
+    del score_graph.graph.value_info[:], score_graph.metadata_props[:]
+    links = [(name, name) for name in border]
+    model = onnx.compose.merge_models(score_graph, decode_graph, links, producer_name="yolo-obb")
+    declared = {value.name for value in model.graph.value_info}
+    model.graph.value_info.extend(value for value in border_values if value.name not in declared)
     del model.opset_import[:]  # the merge lists it twice
     model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
     return model
 
 
-def _traced(
+def _trace(
     stage: nn.Module, inputs: tuple, input_names: list[str], output_names: list[str], axes: dict[str, dict[int, str]]
 ) -> onnx.ModelProto:
     file = io.BytesIO()

@@ -18,12 +18,12 @@ from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.views import Scaling
 from yolo_obb.media.frames import Frame
 
-_FEWEST_CHANNELS = 16
-_WIDEST_STEP = 8  # times the median of the layers'
-_IMAGES, _LONGEST_SIDE = 64, 768
+_MIN_CHANNELS = 16  # output channels of a convolution that is quantised
+_MAX_SCALE_RATIO = 8  # a layer's input scale, as a multiple of the median layer's
+_CALIBRATION_IMAGES, _MAX_SIDE = 64, 768  # the number of calibration images, and their largest side in pixels
 
 
-def in_float16(score: onnx.ModelProto) -> onnx.ModelProto:
+def to_float16(score: onnx.ModelProto) -> onnx.ModelProto:
     import_onnxruntime()
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
@@ -34,21 +34,21 @@ def in_float16(score: onnx.ModelProto) -> onnx.ModelProto:
     return converted.model
 
 
-def in_int8(score: onnx.ModelProto, calibration: Sequence[Array]) -> onnx.ModelProto:
-    """Only convolutions' inputs and kernels are quantised. Runtimes merge each step into the layer before it.
+def to_int8(score: onnx.ModelProto, calibration: Sequence[Array]) -> onnx.ModelProto:
+    """Quantise the inputs and kernels of the score stage's convolutions, calibrating on the given batches.
 
-    Those that cost little and lose much stay in float: the depthwise, the narrow ones that give gates and scores, and
-    any whose input has a few huge values, which would leave the rest no steps.
+    Convolutions that are cheap and sensitive stay in float: depthwise ones, narrow ones that give gates and scores, and
+    any whose input has a few huge values, which would leave too few levels for the other values.
     """
     shapes = {tensor.name: tensor.dims for tensor in score.graph.initializer}
     kernels = {node.name: shapes.get(node.input[1], [0, 0]) for node in score.graph.node if node.op_type == "Conv"}
-    dense = [name for name, shape in kernels.items() if shape[0] >= _FEWEST_CHANNELS and shape[1] > 1]
-    steps = _input_steps(_quantised(score, calibration[:2], dense))
-    usual = statistics.median(steps.values()) if steps else 0
-    return _quantised(score, calibration, [name for name, step in steps.items() if step < _WIDEST_STEP * usual])
+    dense = [name for name, shape in kernels.items() if shape[0] >= _MIN_CHANNELS and shape[1] > 1]
+    scales = _input_scales(_quantize(score, calibration[:2], dense))
+    median = statistics.median(scales.values()) if scales else 0
+    return _quantize(score, calibration, [name for name, scale in scales.items() if scale < _MAX_SCALE_RATIO * median])
 
 
-def _quantised(score: onnx.ModelProto, calibration: Sequence[Array], convolutions: list[str]) -> onnx.ModelProto:
+def _quantize(score: onnx.ModelProto, calibration: Sequence[Array], convolutions: list[str]) -> onnx.ModelProto:
     if not convolutions:  # to the quantiser, an empty list means all
         raise ValueError("it has no convolution that gains by int8")
     import_onnxruntime()
@@ -74,8 +74,8 @@ def _quantised(score: onnx.ModelProto, calibration: Sequence[Array], convolution
         return onnx.load(path)
 
 
-def _input_steps(model: onnx.ModelProto) -> dict[str, float]:
-    """By the name of each quantised convolution."""
+def _input_scales(model: onnx.ModelProto) -> dict[str, float]:
+    """Return the quantisation scale of each quantised convolution's input, by the convolution's name."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     scales = {node.output[0]: node.input[1] for node in model.graph.node if node.op_type == "DequantizeLinear"}
     return {
@@ -87,23 +87,22 @@ def _input_steps(model: onnx.ModelProto) -> dict[str, float]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """These tools give advice through the root logger."""
-    before = logging.root.manager.disable
-    handlers = logging.root.handlers[:]
+    """Silence the root logger, through which ONNX Runtime's tools give advice."""
+    level, handlers = logging.root.manager.disable, logging.root.handlers[:]
     logging.disable(logging.WARNING)
     try:
         yield
     finally:
-        logging.disable(before)
+        logging.disable(level)
         logging.root.handlers[:] = handlers
 
 
 def calibration_views(split: Split, metadata: Metadata) -> Iterator[Array]:
-    """Images from all through the split, as the network would get them; of a large one, its middle."""
+    """Yield random images of the split as the network would get them. A large one is cropped to its centre."""
     zoom = 1.0 if metadata.zoom == "auto" else metadata.zoom
     scaling = Scaling(metadata.imgsz, zoom, metadata.tile, metadata.tile_overlap)
-    for index in np.random.default_rng(0).permutation(len(split))[:_IMAGES].tolist():
+    for index in np.random.default_rng(0).permutation(len(split))[:_CALIBRATION_IMAGES].tolist():
         if (image := split.image_if_readable(index)) is not None:
             pixels = next(scaling.views(Frame(image, ""), metadata.stride, metadata.inference.padding)).pixels
-            top, left = np.maximum(np.subtract(pixels.shape[:2], _LONGEST_SIDE) // 2, 0)
-            yield pixels if metadata.fixed_input else pixels[top:, left:][:_LONGEST_SIDE, :_LONGEST_SIDE].copy()
+            top, left = np.maximum(np.subtract(pixels.shape[:2], _MAX_SIDE) // 2, 0)
+            yield pixels if metadata.fixed_input else pixels[top:, left:][:_MAX_SIDE, :_MAX_SIDE].copy()

@@ -9,7 +9,7 @@ from yolo_obb.geometry.boxes import Array
 
 
 class Candidates(NamedTuple):
-    """Every box over the threshold, before NMS."""
+    """The K boxes of a batch that score over the threshold, before NMS."""
 
     images: Array  # (K,) position in the batch
     corners: Array  # (K, 4, 2) in input pixels
@@ -17,14 +17,16 @@ class Candidates(NamedTuple):
 
 
 class Backend(ABC):
+    """Runs a network in one runtime, from a batch of images to its candidate boxes."""
+
     description: str  # such as "OpenVINO bfloat16"
     depth = 1  # how many batches are worth starting before the first is collected
     batch = 1  # how many images are worth running together
 
     @abstractmethod
     def __call__(self, images: Array, conf: float) -> Candidates:
-        """Run (batch, height, width, 3) uint8 RGB images, as soon as can be."""
+        """Run (batch, height, width, 3) uint8 RGB images, with the lowest latency."""
 
     def start(self, images: Array, conf: float) -> Callable[[], Candidates]:
-        """Begin one batch of many, and return what collects it."""
+        """Start one batch of many. Return a function that waits for its result."""
         return partial(self, images, conf)

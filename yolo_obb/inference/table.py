@@ -16,12 +16,14 @@ COLUMNS = ["source", "frame", "time_s", "class", "score", "cx", "cy", "length", 
 
 
 def box_columns(corners: Array) -> list[Array]:
+    """Return the columns from `cx` to `y4` for (N, 4, 2) corners, rounded to two decimals."""
     geometry = np.hstack([to_rectangles(corners), corners.reshape(-1, 8)]).round(2)
     geometry[geometry[:, 4] == 90, 4] = -90  # rounding must not leave the range
     return list(geometry.T)
 
 
 def csv_cell(text: str) -> str:
+    """Quote `text` as one CSV cell."""
     line = io.StringIO()
     csv.writer(line).writerow([table_text(text), ""])
     return line.getvalue().removesuffix(",\r\n")
@@ -32,7 +34,7 @@ def header_line(names: Sequence[str]) -> bytes:
 
 
 def csv_lines(columns: Sequence[Array]) -> bytes:
-    """Text columns hold the results of `csv_cell`. NaN is written as an empty cell."""
+    """Format columns as CSV rows. Text must already be quoted by `csv_cell`. NaN becomes an empty cell."""
     cells, formats = np.empty((len(columns[0]), len(columns)), object), []
     for number, column in enumerate(columns):
         cells[:, number] = column
@@ -44,7 +46,7 @@ def csv_lines(columns: Sequence[Array]) -> bytes:
 
 
 class GrowingTable:
-    """A CSV file that is whole after every `add`, whatever then becomes of the process."""
+    """A CSV file that holds only whole rows after every `add`, even if the process is then killed."""
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -65,12 +67,13 @@ class GrowingTable:
 
 
 class DetectionTable(GrowingTable):
+    """Writes detections.csv, a frame at a time."""
+
     def __init__(self, folder: Path, names: list[str]) -> None:
         super().__init__(folder / "detections.csv", COLUMNS)
         self._names = np.array([csv_cell(name) for name in names], object)
 
     def add_frame(self, source: str, frame: int, seconds: float | None, boxes: Boxes) -> None:
-        start = np.full(
-            len(boxes), f"{csv_cell(source)},{frame},{'' if seconds is None else round(seconds, 6)}", object
-        )
+        time = "" if seconds is None else round(seconds, 6)
+        start = np.full(len(boxes), f"{csv_cell(source)},{frame},{time}", object)
         self.add(csv_lines([start, self._names[boxes.classes], boxes.scores.round(5), *box_columns(boxes.corners)]))

@@ -1,4 +1,4 @@
-"""From a frame to what the network sees: one view of all of it, or a view of each tile."""
+"""Turns a frame into the network's inputs: one view of the whole frame, or a view of each tile."""
 
 import math
 from collections.abc import Iterator
@@ -13,19 +13,21 @@ from yolo_obb.geometry.boxes import Array
 from yolo_obb.geometry.tiles import USUAL_OVERLAP, overlap_for, tile_windows
 from yolo_obb.media.frames import Frame
 
-_LARGEST_NATIVE_VIEW = 2048
+_MAX_NATIVE_SIDE = 2048  # pixels a side, after the zoom; a larger frame is tiled
 
 
 class View(NamedTuple):
+    """One letterboxed input of the network, and its place in the frame."""
+
     pixels: Array  # (height, width, 3) uint8 RGB, padded below and to the right
     window: Array  # left, top, right, bottom in the frame
-    scale: Array  # (2,) frame pixels for one of the view's, in x and y
-    is_last: bool  # of its frame
+    scale: Array  # (2,) frame pixels per view pixel, in x and y
+    is_last: bool  # whether it is the last view of its frame
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """How large things reach the network. With `tile`, in source pixels, `imgsz` is the size that a tile is given."""
+    """The rules for tiling and resizing a frame. `tile` is in source pixels, and each tile is resized to `imgsz`."""
 
     imgsz: ImageSize
     zoom: float = 1.0
@@ -33,6 +35,7 @@ class Scaling:
     tile_overlap: int | None = None
 
     def factor(self, height: int, width: int) -> float:
+        """Return the factor by which an image of this size is resized."""
         height, width = (self.tile, self.tile) if self.tile else (height, width)
         if self.imgsz == "native":
             return self.zoom
@@ -41,25 +44,27 @@ class Scaling:
         return min(self.imgsz[0] / height, self.imgsz[1] / width)
 
     def scaled(self, height: int, width: int) -> tuple[int, int]:
-        """The size at which an image or tile reaches the network, before padding."""
+        """Return the height and width of an image or tile after resizing, and before padding."""
         factor = self.factor(height, width)
         return max(round(height * factor), 1), max(round(width * factor), 1)
 
     def padded(self, height: int, width: int, stride: int) -> tuple[int, int]:
-        """The input that holds a scaled image: the one that `imgsz` spells out, or else the smallest."""
+        """Return the input size for a resized image, in multiples of `stride`. An `imgsz` with two sides fixes it."""
         height, width = self.imgsz if isinstance(self.imgsz, tuple) else (height, width)
         return -(-height // stride) * stride, -(-width // stride) * stride
 
     def windows(self, height: int, width: int) -> Array:
+        """Return the (N, 4) left, top, right and bottom of each tile. An untiled frame has one window."""
         if self.tile:
             return tile_windows(height, width, self.tile, overlap_for(self.tile, self.tile_overlap))
         if self.tile is None and self.imgsz == "native":
-            side = math.floor(_LARGEST_NATIVE_VIEW / self.zoom)
+            side = math.floor(_MAX_NATIVE_SIDE / self.zoom)
             overlap = round(USUAL_OVERLAP / self.zoom) if self.tile_overlap is None else self.tile_overlap
             return tile_windows(height, width, side, overlap_for(side, overlap), even=True)
         return np.array([[0, 0, width, height]])
 
     def views(self, frame: Frame, stride: int, padding: int) -> Iterator[View]:
+        """Yield a view of each window that holds data. `padding` is the grey level of the letterbox."""
         windows = self.windows(*frame.shape)
         for number, window in enumerate(windows, 1):
             left, top, right, bottom = window.tolist()
@@ -67,10 +72,9 @@ class Scaling:
             if (pixels := frame.window((left, top, right, bottom), height, width)) is None:
                 if number < len(windows):
                     continue
-                pixels = np.zeros((height, width, 3), np.uint8)  # something must end the frame
+                pixels = np.zeros((height, width, 3), np.uint8)  # the pipeline waits for a frame's last view
             padded = np.empty((*self.padded(height, width, stride), 3), np.uint8)
             padded[height:] = padded[:, width:] = padding
             cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, padded[:height, :width])
-            yield View(
-                padded, window, np.array([(right - left) / width, (bottom - top) / height]), number == len(windows)
-            )
+            scale = np.array([(right - left) / width, (bottom - top) / height])
+            yield View(padded, window, scale, is_last=number == len(windows))

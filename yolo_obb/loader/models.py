@@ -1,4 +1,4 @@
-"""The kinds of file that `model=` takes."""
+"""The kinds of file that `model=` takes: YAML, our weights, Ultralytics' weights, ONNX and OpenVINO."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolo_obb import config
-from yolo_obb.backends.openvino import MODEL_FILE
+from yolo_obb.backends import onnx, openvino
 from yolo_obb.checkpoints import native
 from yolo_obb.config import catalog
 from yolo_obb.config.architecture import Architecture, read_architecture
@@ -47,6 +47,7 @@ class Model(ABC):
 
     @cached_property
     def network(self) -> "Network":
+        """The PyTorch network. Random weights come from a fixed seed, and the global generator is left as it was."""
         import torch
 
         with torch.random.fork_rng([]):
@@ -54,7 +55,7 @@ class Model(ABC):
             return self._build()
 
     def tensors(self) -> dict[str, "Tensor"]:
-        """The weights, to start another network from."""
+        """Return the weights, to start another network from."""
         return self.network.state_dict()
 
     def warn_if_untrained(self) -> None:
@@ -63,10 +64,12 @@ class Model(ABC):
 
     @cached_property
     def cache(self) -> Cache:
-        """For what is compiled from this model."""
+        """The cache for what is compiled from this model. By default nothing is stored."""
         return Cache(None)
 
     def onnx_graph(self) -> bytes:
+        """Return the model as a serialised ONNX graph, from the cache if possible."""
+
         def export() -> bytes:
             console.say(f"Compiling {self.name.name}; later runs reuse the result")
             from yolo_obb.export.onnx import to_onnx
@@ -76,7 +79,7 @@ class Model(ABC):
         return self.cache.get("model.onnx", export)
 
     def _cache_with(self, plugin_files: list[Path]) -> Cache:
-        """Keyed by the weights, our code, the plugins and the libraries that build the graph."""
+        """Make a cache whose key covers the weights, our code, the plugins and the libraries that build the graph."""
         return Cache(code_digest() + digest([self.path, *plugin_files], ["onnx", "timm", "torch", "ultralytics"]))
 
 
@@ -163,9 +166,7 @@ class Exported(Model):
         return Metadata.from_json(text.decode(), self.path)
 
     def _read_metadata(self) -> Metadata:
-        from yolo_obb.backends.onnx import read_metadata
-
-        return read_metadata(self.path)
+        return onnx.read_metadata(self.path)
 
     def _build(self) -> "Network":
         raise InputError(f"{self.path}: an exported file can only be run. Use the weights that it came from.")
@@ -184,9 +185,7 @@ class OpenVinoModel(Exported):
     def _read_metadata(self) -> Metadata:
         if not find_spec("openvino"):
             raise InputError(f"{self.path}: needs OpenVINO. Run: pip install openvino")
-        from yolo_obb.backends.openvino import read_metadata
-
-        return read_metadata(self.path)
+        return openvino.read_metadata(self.path)
 
     def onnx_graph(self) -> bytes:
         raise InputError(f"{self.path}: an OpenVINO model runs only with runtime=openvino")
@@ -207,18 +206,19 @@ _KINDS: dict[str, type[Model]] = {
 
 
 def open_model(name: Path | None) -> Model:
+    """Open a file, a bundled model by its name, or for None the bundled weights. The suffix tells the kind."""
     if name is None:
         name = Path(catalog.BUNDLED_WEIGHTS)
         console.say(f"Using the bundled weights, {name}")
         return Weights(name, catalog.bundled("models") / name)
-    path = catalog.find("models", name / MODEL_FILE if (name / MODEL_FILE).is_file() else name)
+    path = catalog.find("models", xml if (xml := name / openvino.MODEL_FILE).is_file() else name)
     if path.suffix.lower() not in _KINDS:
         raise InputError(f"{path}: a model's file ends in one of {' '.join(_KINDS)}")
     return _KINDS[path.suffix.lower()](name, path)
 
 
 def describe(network: "Network", names: list[str]) -> Metadata:
-    """The metadata of a network, with the input size of its recipe."""
+    """Make the metadata of a network, with the input size of its recipe."""
     architecture = network.architecture
     return Metadata(
         architecture=architecture.model_dump(mode="json"),
@@ -232,6 +232,7 @@ def describe(network: "Network", names: list[str]) -> Metadata:
 
 
 def use_plugins(paths: list[Path]) -> None:
+    """Import the files that register a user's blocks. With no files, torch is not imported."""
     if paths:
         from yolo_obb.nn.registry import load_plugins
 

@@ -6,6 +6,8 @@ from functools import cache
 from importlib.util import find_spec
 
 from yolo_obb import config
+from yolo_obb.backends.onnx import OnnxBackend
+from yolo_obb.backends.openvino import OpenVinoBackend
 from yolo_obb.inference.backend import Backend
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.loader.models import Model
@@ -14,6 +16,7 @@ from yolo_obb.utils.errors import ExportError, InputError
 
 
 def open_pipeline(model: Model, settings: config.Inference, for_scoring: bool = False) -> Pipeline:
+    """Make a pipeline for the model. A backend that it already has for these settings is reused."""
     choice, metadata = (settings.runtime, settings.device, settings.half), model.metadata
     if choice not in model.backends:
         model.warn_if_untrained()
@@ -22,6 +25,7 @@ def open_pipeline(model: Model, settings: config.Inference, for_scoring: bool = 
 
 
 def open_backend(model: Model, runtime: config.Runtime, device: str, half: bool | None) -> Backend:
+    """Make the backend. `auto` is PyTorch on a GPU, and otherwise OpenVINO, ONNX Runtime or PyTorch, in that order."""
     if "," in device and distributed.world_size() == 1:
         raise InputError(f"device={device}: only `train`, and the `predict` and `track` commands, take several devices")
     is_fixed_to_cpu = model.is_exported or runtime in ("onnx", "openvino")
@@ -39,8 +43,7 @@ def open_backend(model: Model, runtime: config.Runtime, device: str, half: bool 
 
 
 def _in_pytorch(model: Model, device: str, half: bool | None) -> Backend:
-    from yolo_obb.backends.cuda import CudaBackend
-    from yolo_obb.backends.pytorch import PyTorchBackend, choose_device
+    from yolo_obb.backends.pytorch import CudaBackend, PyTorchBackend, choose_device
 
     chosen = choose_device(device)
     return (CudaBackend if chosen.type == "cuda" else PyTorchBackend)(model.network, chosen, half)
@@ -51,17 +54,13 @@ def _compiled(model: Model, runtime: config.Runtime, half: bool | None) -> Backe
     if runtime == "openvino" and not has_openvino:
         raise InputError("runtime=openvino: OpenVINO is not installed. Run: pip install openvino")
     if runtime == "onnx" or not has_openvino:
-        from yolo_obb.backends.onnx import OnnxBackend
-
         return OnnxBackend(model.onnx_graph(), model.metadata.precision)
-    from yolo_obb.backends.openvino import OpenVinoBackend
-
-    return OpenVinoBackend(
-        model.onnx_graph if model.has_onnx else lambda: model.path, model.cache, half, model.metadata.precision
-    )
+    read_graph = model.onnx_graph if model.has_onnx else lambda: model.path
+    return OpenVinoBackend(read_graph, model.cache, half, model.metadata.precision)
 
 
 def uses_gpu(device: str) -> bool:
+    """Return whether `device=` names a GPU, or is `auto` on a machine that has one."""
     if device != "auto":
         return "cuda" in device
     if not _driver_sees_gpu():
@@ -73,7 +72,7 @@ def uses_gpu(device: str) -> bool:
 
 @cache
 def _driver_sees_gpu() -> bool:
-    """Asks NVIDIA's driver, which takes a moment, where importing torch takes seconds."""
+    """Ask NVIDIA's driver for a GPU. This is much faster than importing torch."""
     try:
         return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0) == 0
     except OSError:

@@ -12,7 +12,7 @@ from yolo_obb.utils.files import replacing
 
 @contextmanager
 def chart(path: Path, rows: int = 1, columns: int = 1, size: tuple[float, float] = (6, 4.5)) -> Iterator[list[Any]]:
-    """Yields the axes, each `size` inches, and saves the figure after. A `$` in a name stays a `$`."""
+    """Yield a grid of axes, each `size` inches, and then save the figure. A `$` in a name is not read as maths."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.text import Text
@@ -32,21 +32,22 @@ def chart(path: Path, rows: int = 1, columns: int = 1, size: tuple[float, float]
 
 @cache
 def font_for(letters: frozenset[str]) -> str:
-    """The file of the font that has the most of them. Of equals, the plainest, beginning with Matplotlib's own."""
+    """Return the file of the font that has the most of these letters. A tie goes to the plainest font."""
     from matplotlib import font_manager, ft2font
 
     upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal" and "Last" not in font.name]
     ranked = sorted(upright, key=lambda font: (font.name != "DejaVu Sans", font.weight != 400, "Sans" not in font.name))
-    best, most = ranked[0].fname, 0
+    best, best_count = ranked[0].fname, 0
     for font in ranked:
         with suppress(OSError, RuntimeError):  # removed since Matplotlib listed it
             face = ft2font.FT2Font(font.fname)
-            if (count := sum(bool(face.get_char_index(ord(letter))) for letter in letters)) > most:
-                best, most = font.fname, count
-        if most == len(letters):
+            if (count := sum(bool(face.get_char_index(ord(letter))) for letter in letters)) > best_count:
+                best, best_count = font.fname, count
+        if best_count == len(letters):
             break
     return best
 
 
 def foreign_letters(text: str) -> frozenset[str]:
+    """Return the characters of `text` that are not ASCII."""
     return frozenset(letter for letter in text if not letter.isascii())

@@ -22,11 +22,12 @@ Colour = tuple[int, int, int]  # BGR
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _SUBPIXEL_BITS = 3
 _IGNORED_COLOUR = (160, 160, 160)
+_MAX_CAPTIONS = 40  # in one image of a sheet; more would hide the objects
 
 
 @cache
 def class_colour(index: int) -> Colour:
-    """Bright BGR colours; golden-ratio steps of hue keep neighbours apart."""
+    """Return a class's bright BGR colour. Golden-ratio steps of hue keep neighbouring classes apart."""
     red, green, blue = colorsys.hsv_to_rgb((0.33 + index * 0.618) % 1, 0.7, 1)
     return round(blue * 255), round(green * 255), round(red * 255)
 
@@ -34,13 +35,12 @@ def class_colour(index: int) -> Colour:
 def draw_boxes(
     image: Array, boxes: Boxes, names: Sequence[str] | None, scores: bool = True, line_width: int | None = None
 ) -> Array:
-    """A copy of `image` with outlines, and with captions if there are `names`. Ignored labels are grey."""
+    """Return a copy of `image` with outlines, and with captions if there are `names`. Ignored labels are grey."""
     canvas = image.copy()
     line_width = line_width or usual_line_width(image)
     for index in np.unique(boxes.classes).tolist():
-        draw_lines(
-            canvas, boxes.corners[(boxes.classes == index) & ~boxes.ignored], class_colour(index), line_width, True
-        )
+        outlines = boxes.corners[(boxes.classes == index) & ~boxes.ignored]
+        draw_lines(canvas, outlines, class_colour(index), line_width, True)
     draw_lines(canvas, boxes.corners[boxes.ignored], _IGNORED_COLOUR, line_width, True)
     if names is not None:
         shown = boxes[~boxes.ignored][::-1]  # the best is drawn last, on top
@@ -52,19 +52,20 @@ def draw_boxes(
 
 
 def usual_line_width(image: Array) -> int:
+    """Return the default line width: one pixel for every 1,000 of the image's long side."""
     return max(round(max(image.shape[:2]) / 1000), 1)
 
 
 def draw_lines(
     canvas: Array, lines: Array | list[Array], colour: Colour, line_width: int, closed: bool = False
 ) -> None:
-    """`lines` are equally long lists of points."""
+    """Draw (lines, points, 2) polylines on `canvas`, with sub-pixel accuracy."""
     points = ((np.asarray(lines) - 0.5) * 2**_SUBPIXEL_BITS).round().clip(-(2**24), 2**24).astype(np.int32)
     cv2.polylines(canvas, points, closed, colour, line_width, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def draw_caption(canvas: Array, text: str, anchor: Sequence[float], colour: Colour, line_width: int) -> None:
-    """With its lower left corner at `anchor`, or as near as fits."""
+    """Draw `text` with its lower left corner at `anchor`, or as near to it as fits."""
     height, width = canvas.shape[:2]
     caption = _caption(text, colour, line_width)[:height, :width]
     left = min(max(int(anchor[0]), 0), width - caption.shape[1])
@@ -74,7 +75,7 @@ def draw_caption(canvas: Array, text: str, anchor: Sequence[float], colour: Colo
 
 @lru_cache(2048)
 def _caption(text: str, colour: Colour, line_width: int) -> Array:
-    """Text is slow to draw, and most captions recur."""
+    """Render a caption as a BGR patch. It is cached, since text is slow to draw and most captions recur."""
     scale = 0.2 + 0.15 * line_width
     if letters := foreign_letters(text):  # OpenCV's font has few scripts
         text, font = " ".join(text.split()), PIL.ImageFont.truetype(font_for(letters), round(30 * scale))
@@ -88,7 +89,7 @@ def _caption(text: str, colour: Colour, line_width: int) -> Array:
 
 
 def cut_out(image: Array, corners: Array) -> Array:
-    """The pixels of one (4, 2) box, turned so that its long edge is level. What lies outside the image is black."""
+    """Crop one (4, 2) box, rotated so that its long edge is horizontal. What lies outside the image is black."""
     x, y, length, width, degrees = to_rectangles(corners[None])[0]
     crop = np.zeros((max(round(width), 1), max(round(length), 1), 3), np.uint8)
     affine.paint(affine.shift(length / 2, width / 2) @ affine.turn(-degrees) @ affine.shift(-x, -y), image, crop)
@@ -96,15 +97,14 @@ def cut_out(image: Array, corners: Array) -> Array:
 
 
 def sheet(panels: Sequence[tuple[Array, Boxes]], names: Sequence[str], scores: bool = False, side: int = 1920) -> Array:
-    """Images with their boxes, in a grid at most `side` wide."""
+    """Draw images with their boxes, in a grid that is at most `side` pixels wide."""
     columns = math.ceil(math.sqrt(len(panels)))
     cell = min(side // columns, 2 * max(max(image.shape[:2]) for image, _ in panels))
     drawn = []
     for image, boxes in panels:
         factor = (cell - 4) / max(image.shape[:2])
         small = resized(image, max(round(image.shape[0] * factor), 1), max(round(image.shape[1] * factor), 1))
-        # In a crowd, captions would hide the objects.
-        captions = names if len(boxes) <= 40 else None
+        captions = names if len(boxes) <= _MAX_CAPTIONS else None
         drawn.append(draw_boxes(small, boxes.replace(corners=boxes.corners * factor), captions, scores))
     row_height = max(image.shape[0] for image in drawn) + 4
     grid = np.full((row_height * math.ceil(len(drawn) / columns), cell * columns, 3), 255, np.uint8)
@@ -115,20 +115,20 @@ def sheet(panels: Sequence[tuple[Array, Boxes]], names: Sequence[str], scores: b
 
 
 def feature_sheet(image: Array, feature_map: Array, side: int = 640) -> Array:
-    """The image under a heat map of (channels, rows, columns) activations, beside the 16 most varied channels."""
+    """Draw a (channels, rows, columns) feature map: a heat map over the image, beside the 16 most varied channels."""
     # A trained network has a few cells far above the rest, which would leave all others one colour.
     feature_map = feature_map.clip(*np.percentile(feature_map, (1, 99), axis=(1, 2), keepdims=True))
     factor = side / max(image.shape[:2])
     height, width = (max(round(length * factor / 4), 1) for length in image.shape[:2])
 
-    def coloured(plane: Array, scale: int, interpolation: int) -> Array:
-        levels = cv2.normalize(np.ascontiguousarray(plane), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+    def colourise(values: Array, scale: int, interpolation: int) -> Array:
+        levels = cv2.normalize(np.ascontiguousarray(values), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
         enlarged = cv2.resize(levels, (width * scale, height * scale), interpolation=interpolation)
         return cv2.applyColorMap(enlarged, cv2.COLORMAP_VIRIDIS)
 
-    heat = coloured(np.abs(feature_map).mean(0), 4, cv2.INTER_LINEAR)
+    heat = colourise(np.abs(feature_map).mean(0), 4, cv2.INTER_LINEAR)
     overlay = cv2.addWeighted(resized(image, 4 * height, 4 * width), 0.4, heat, 0.6, 0)
     tiles = np.zeros((16, height, width, 3), np.uint8)
     for position, channel in enumerate(np.argsort(-feature_map.std((1, 2)))[:16]):
-        tiles[position, 1:, 1:] = coloured(feature_map[channel], 1, cv2.INTER_NEAREST)[1:, 1:]
+        tiles[position, 1:, 1:] = colourise(feature_map[channel], 1, cv2.INTER_NEAREST)[1:, 1:]
     return np.hstack([overlay, tiles.reshape(4, 4, height, width, 3).swapaxes(1, 2).reshape(4 * height, 4 * width, 3)])

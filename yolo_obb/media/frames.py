@@ -1,3 +1,5 @@
+"""One image or video frame, with its origin and time."""
+
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -34,7 +36,7 @@ class Frame:
         return self.raster.shape if self.raster else (self.image.shape[0], self.image.shape[1])
 
     def window(self, window: tuple[int, int, int, int], height: int, width: int) -> Array | None:
-        """A left, top, right, bottom window, at the given size. None if it holds no data."""
+        """Return the pixels of a left, top, right, bottom window at the given size, or None if it holds no data."""
         left, top, right, bottom = window
         if self.raster:
             return self.raster.window(window, height, width)

@@ -14,82 +14,81 @@ from yolo_obb.utils.errors import InputError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _UNREADABLE = "is not a readable image: it is damaged, cut off, or in another format"
-_ORIENTATION_TAG, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
+_TOO_LARGE = f"is over the limit of {limits.IMAGE_PIXELS:,} pixels, or a million a side"
+_ORIENTATION_TAG, _SIDEWAYS = 0x0112, (5, 6, 7, 8)  # EXIF's tag, and its values that swap height and width
 
 
 def read_image(path: str | Path) -> Array:
+    """Read an image file. Its EXIF orientation is applied, and an image of more than 8 bits is stretched to 8."""
     try:
         encoded = np.fromfile(path, np.uint8)
         image = cv2.imdecode(encoded, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except cv2.error as error:
-        if "CV_IO_MAX_IMAGE" in str(error):
-            raise InputError(
-                f"{path}: is over the limit of {limits.IMAGE_PIXELS:,} pixels, or a million a side"
-            ) from error
-        raise InputError(f"{path}: {_UNREADABLE}") from error
+        raise InputError(f"{path}: {_TOO_LARGE if 'CV_IO_MAX_IMAGE' in str(error) else _UNREADABLE}") from error
     if image is None:
         raise InputError(f"{path}: {_UNREADABLE}")
-    return _eight_bit(image)
+    return _to_uint8(image)
 
 
 def image_size(path: str) -> tuple[int, int]:
-    """The height and width that `read_image` gives. A whole JPEG or PNG file is not decoded to find them."""
+    """Return the height and width that `read_image` would give. A complete JPEG or PNG file is not decoded."""
     try:
         with open(path, "rb") as file, PIL.Image.open(file, formats=("JPEG", "PNG")) as image:
             width, height = image.size
             if "exif" in image.info and image.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS:
                 width, height = height, width
             file.seek(-8, os.SEEK_END)
-            if file.read().endswith((b"\xff\xd9", b"IEND\xaeB`\x82")):
+            if file.read().endswith((b"\xff\xd9", b"IEND\xaeB`\x82")):  # the end markers: it is not cut off
                 return height, width
     except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError):
-        pass  # the decoder has the last word
+        pass  # `read_image` gives the size or the error
     height, width = read_image(path).shape[:2]
     return height, width
 
 
 def from_memory(image: Array | PIL.Image.Image) -> Array:
-    """A PIL image, or an array that is grey, BGR or BGRA."""
+    """Convert a PIL image, or an array that is grey, BGR or BGRA, to uint8 BGR."""
     if isinstance(image, PIL.Image.Image):
         upright = PIL.ImageOps.exif_transpose(image)
         is_deep = upright.mode.startswith(("I", "F"))
         image = np.asarray(upright) if is_deep else np.asarray(upright.convert("RGB"))[..., ::-1]
     pixels = image[..., None] if image.ndim == 2 else image
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size or pixels.dtype.kind not in "uif":
-        raise InputError(
-            f"source: expected (height, width) or (height, width, 3) pixels, not {image.dtype} {image.shape}"
-        )
+        actual = f"{image.dtype} {image.shape}"
+        raise InputError(f"source: expected (height, width) or (height, width, 3) pixels, not {actual}")
     pixels = pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[..., :3]
-    return _eight_bit(np.ascontiguousarray(pixels))
+    return _to_uint8(np.ascontiguousarray(pixels))
 
 
-def _eight_bit(image: Array) -> Array:
-    """Spread a deep image's own range over 0 to 255: thermal cameras use a sliver of their 16 bits."""
-    return image if image.dtype == np.uint8 else stretched(image, *value_range(image))
+def _to_uint8(image: Array) -> Array:
+    """Stretch an image of more than 8 bits over 0 to 255. Thermal cameras use only a small part of their 16 bits."""
+    return image if image.dtype == np.uint8 else stretch_to_uint8(image, *value_range(image))
 
 
 def value_range(image: Array, has_data: Array | None = None) -> tuple[float, float]:
+    """Return the lowest and highest values of an image, without outliers. `has_data` is a (height, width) mask."""
     values = image.astype(np.float32)
     usable = np.isfinite(values) if has_data is None else np.isfinite(values) & has_data[..., None]
     values[~usable] = values[usable].min() if usable.any() else 0
     # A median removes dead and hot pixels from the range, but unlike a percentile keeps one small warm vehicle in it.
     smooth = cv2.medianBlur(values, 3)
     low, high = (smooth.min(), smooth.max()) if smooth.max() > smooth.min() else (values.min(), values.max())
-    # A margin of 0, as round a registered frame, lies far below the picture's own range.
-    if low == 0 and (lit := smooth[smooth > 0]).size and 0 < high - lit.min() < lit.min():
-        low = lit.min()
+    # Leave out a border of zeros, as round a registered frame, if it lies far below the picture's range.
+    if low == 0 and (positive := smooth[smooth > 0]).size and 0 < high - positive.min() < positive.min():
+        low = positive.min()
     return float(low), float(high)
 
 
-def stretched(image: Array, low: float, high: float) -> Array:
+def stretch_to_uint8(image: Array, low: float, high: float) -> Array:
+    """Map the values from `low` to `high` linearly to 0 to 255. Values that are not finite become 0."""
     values = np.nan_to_num(image.astype(np.float32), copy=False, nan=low, posinf=low, neginf=low).clip(low, high)
     return ((values - low) * (255 / (high - low) if high > low else 0)).round().astype(np.uint8)
 
 
 def resized(image: Array, height: int, width: int) -> Array:
-    # Halving first keeps a large reduction from aliasing, at a fraction of the cost of INTER_AREA at any ratio.
+    """Resize an image. A large reduction halves it first, which avoids aliasing and is faster than INTER_AREA."""
     while image.shape[0] > 2 * height and image.shape[1] > 2 * width:
         image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
     return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))

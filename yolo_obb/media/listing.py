@@ -17,8 +17,8 @@ def stem(path: str) -> str:
 
 
 def files_under(folder: str, suffixes: Collection[str], recursive: bool = True) -> list[str]:
-    """The files with these suffixes, in any letter case, sorted. Dot-files and dot-folders are passed over."""
-    endings, found = tuple(suffixes), []
+    """List the files with these suffixes, in any letter case, sorted. Hidden files and folders are skipped."""
+    endings, paths = tuple(suffixes), []
     pending: list[tuple[str, tuple[str, ...]]] = [(folder, ())]
     while pending:
         current, ancestors = pending.pop()
@@ -33,10 +33,10 @@ def files_under(folder: str, suffixes: Collection[str], recursive: bool = True) 
                         if recursive:
                             pending.append((entry.path, (*ancestors, real)))
                     elif entry.name.lower().endswith(endings):
-                        found.append(entry.path)
+                        paths.append(entry.path)
         except OSError as error:
             raise InputError(f"{current}: {error.strerror}") from error
-    return sorted(found)
+    return sorted(paths)
 
 
 def output_names(paths: Sequence[str], videos: Collection[str] = (), root: str | None = None) -> list[str]:
@@ -46,9 +46,8 @@ def output_names(paths: Sequence[str], videos: Collection[str] = (), root: str |
     """
     if not paths:
         return []
-    parts = [
-        path.replace("/", os.sep).rpartition(os.sep) for path in paths
-    ]  # a dataset has many files, and few folders
+    # A dataset has many files and few folders, so each folder is resolved only once.
+    parts = [path.replace("/", os.sep).rpartition(os.sep) for path in paths]
     folders = {folder + slash: os.path.abspath(folder + slash) for folder, slash in {part[:2] for part in parts}}
     root = os.path.abspath(root) if root else os.path.commonpath(set(folders.values()))
     below = {given: os.path.join(folder, "")[len(root) :].lstrip(os.sep) for given, folder in folders.items()}
@@ -57,8 +56,8 @@ def output_names(paths: Sequence[str], videos: Collection[str] = (), root: str |
     uses = Counter(bare.casefold() for bare in stems)
     numbered = {match[1] for bare in uses if (match := re.fullmatch(r"(.*)_\d+", bare))} if videos else set()
     names, taken = [], set()
-    for path, bare, whole in zip(paths, stems, relative, strict=True):
-        name = whole if uses[bare.casefold()] > 1 or (path in videos and bare.casefold() in numbered) else bare
+    for path, bare, with_suffix in zip(paths, stems, relative, strict=True):
+        name = with_suffix if uses[bare.casefold()] > 1 or (path in videos and bare.casefold() in numbered) else bare
         while name.casefold() in taken:
             name += "+"
         taken.add(name.casefold())
@@ -67,7 +66,7 @@ def output_names(paths: Sequence[str], videos: Collection[str] = (), root: str |
 
 
 def as_spelled(path: str) -> str:
-    """The existing path that differs from `path` only in letter case, if there is one; otherwise `path`."""
+    """Return the existing path that differs from `path` only in letter case, or `path` if there is none."""
     parent, name = os.path.split(path)
     if not name or not parent or os.path.exists(path):
         return path

@@ -3,13 +3,15 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from fractions import Fraction
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import cv2
+import numpy as np
 
 from yolo_obb.media.frames import Timing
 from yolo_obb.media.video import Decoded, decode
@@ -18,15 +20,16 @@ from yolo_obb.utils.errors import InputError
 _ADDRESS = re.compile(r"(rtsps?|rtmps?|https?|tcp|udp|srt)://", re.IGNORECASE)
 _PROTOCOLS = "rtsp,rtsps,rtp,rtmp,rtmps,http,https,tcp,tls,udp,srt,crypto"  # a playlist may not name local files
 _TIMEOUT_SECONDS = 10.0
-_CAMERA_TICK = Fraction(1, 1000)
+_CAMERA_TICK = Fraction(1, 1000)  # seconds
 
 
 def is_live(source: Any) -> bool:
+    """Return whether `source` is a camera's number or a stream's address."""
     return type(source) is int or (isinstance(source, str) and bool(source.isdecimal() or _ADDRESS.match(source)))
 
 
 def public_name(source: int | str) -> str:
-    """For tables and messages: without the password or token that an address may hold."""
+    """Return a name for tables and messages, without the password or token that an address may hold."""
     if str(source).isdecimal():
         return f"camera{source}"
     try:
@@ -37,14 +40,15 @@ def public_name(source: int | str) -> str:
 
 
 def read_live(source: int | str) -> Iterator[Decoded]:
+    """Yield the frames of a camera or a stream. If it is lost, raise `InputError`."""
     if str(source).isdecimal():
-        yield from _newest(_camera(int(source)))
+        yield from _keep_newest(_read_camera(int(source)))
         return
     import av
 
     name, options = public_name(source), {"protocol_whitelist": _PROTOCOLS, "rtsp_flags": "prefer_tcp"}
     try:
-        # Looking ahead to guess the frame rate would start the run seconds behind.
+        # Probe for only half a second. FFmpeg's default would start the run several seconds behind.
         container = av.open(str(source), options=options | {"analyzeduration": "500000"}, timeout=_TIMEOUT_SECONDS)
     except av.FFmpegError as error:
         raise InputError(f"{name}: cannot be opened: {error.strerror}") from None
@@ -57,32 +61,32 @@ def read_live(source: int | str) -> Iterator[Decoded]:
             cause = f"nothing came for {_TIMEOUT_SECONDS:g} s" if isinstance(error, av.ExitError) else error.strerror
             raise InputError(f"{name}: the stream was lost: {cause}") from None
 
-    # A file behind an address has a length, and waits to be read.
-    yield from frames() if container.duration else _newest(frames())
+    # A file behind an address has a duration, and none of its frames need be dropped.
+    yield from frames() if container.duration else _keep_newest(frames())
 
 
-def _camera(number: int) -> Generator[Decoded, None, None]:
+def _read_camera(number: int) -> Generator[Decoded, None, None]:
     camera = cv2.VideoCapture(number)
     try:
         if not camera.isOpened():
             raise InputError(f"source={number}: there is no such camera, or it is in use")
-        usual = max(round(1 / _CAMERA_TICK / max(camera.get(cv2.CAP_PROP_FPS), 1)), 1)
+        duration = max(round(1 / _CAMERA_TICK / max(camera.get(cv2.CAP_PROP_FPS), 1)), 1)
         index, start, origin = 0, -1, time.monotonic()
         while (read := camera.read())[0]:
             origin = origin if index else time.monotonic()
             start = max(round((time.monotonic() - origin) / _CAMERA_TICK), start + 1)
-            pixels: Callable = lambda image=read[1]: image  # noqa: E731
-            yield Decoded(index, Timing(start, usual, _CAMERA_TICK), pixels)
+            yield Decoded(index, Timing(start, duration, _CAMERA_TICK), partial(np.asarray, read[1]))
             index += 1
         raise InputError(f"camera{number}: the camera was lost")
     finally:
         camera.release()
 
 
-def _newest(frames: Generator[Decoded, None, None]) -> Iterator[Decoded]:
+def _keep_newest(frames: Generator[Decoded, None, None]) -> Iterator[Decoded]:
+    """Read `frames` in a thread, and drop those that the consumer is too slow to take."""
     changed, stopping = threading.Condition(), threading.Event()
     waiting: list[Decoded] = []
-    ending: list[BaseException | None] = []
+    ending: list[BaseException | None] = []  # gets one entry when the thread stops: its error, or None
 
     def read() -> None:
         problem = None
@@ -93,7 +97,7 @@ def _newest(frames: Generator[Decoded, None, None]) -> Iterator[Decoded]:
                         break
                     with changed:
                         # The first frame is never dropped: it is the reference for times and places.
-                        waiting[:] = [*(one for one in waiting if not one.number), frame]
+                        waiting[:] = [*(queued for queued in waiting if not queued.number), frame]
                         changed.notify()
         except BaseException as error:
             problem = error

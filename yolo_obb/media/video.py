@@ -20,18 +20,20 @@ VIDEO_SUFFIXES = frozenset({
     ".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm",
     ".wmv",
 })  # fmt: skip
-_USUAL_RATE = 25
+_DEFAULT_FPS = 25  # frames a second, for a stream that gives none
 _BT601, _BT709, _LIMITED_RANGE = 6, 1, 1  # FFmpeg's numbers
 
 
 class Decoded(NamedTuple):
+    """A decoded video frame. Its pixels are converted only on request, so skipping a frame costs little."""
+
     number: int
     timing: Timing
-    pixels: Callable[[], Array]  # converts it to BGR, turned as a player shows it; a skipped frame is spared that
+    pixels: Callable[[], Array]  # converts the frame to upright BGR
 
 
 def read_video(path: str) -> Iterator[Decoded]:
-    """A damaged file yields the frames that it can, and then raises."""
+    """Yield the frames of a video file. A damaged file yields those that it can, and then raises `InputError`."""
     import av
 
     frame = None
@@ -47,37 +49,38 @@ def read_video(path: str) -> Iterator[Decoded]:
 
 
 def decode(container: Any, name: str) -> Iterator[Decoded]:
+    """Yield the frames of an open PyAV container. Times start at 0 and always increase."""
     from av.video.reformatter import VideoReformatter
 
     if not container.streams.video:
         raise InputError(f"{name}: holds no video")
     stream, converter = container.streams.video[0], VideoReformatter()  # one for all frames: it is slow to set up
     stream.codec_context.thread_type = "AUTO"
-    rate = stream.guessed_rate or stream.average_rate or Fraction(_USUAL_RATE)
+    rate = stream.guessed_rate or stream.average_rate or Fraction(_DEFAULT_FPS)
     tick = Fraction(stream.time_base or 1 / rate)
-    usual = max(round(1 / rate / tick), 1)
-    index, origin, start, damage = -1, None, -usual, list[str]()
-    for index, frame in enumerate(_decoded(container, stream, damage)):
-        if origin is None:
-            origin = frame.pts or 0
+    duration = max(round(1 / rate / tick), 1)
+    index, origin, start, damage = -1, None, -duration, list[str]()
+    for index, frame in enumerate(_decode_packets(container, stream, damage)):
+        origin = (frame.pts or 0) if origin is None else origin
         has_usable_time = frame.pts is not None and frame.pts - origin > start
-        start = frame.pts - origin if has_usable_time else start + usual
+        start = frame.pts - origin if has_usable_time else start + duration
         if frame.is_corrupt:  # the decoder has painted over what is missing
             damage.append("a frame is incomplete")
         else:
-            yield Decoded(index, Timing(start, usual, tick), partial(_upright, frame, converter))
+            yield Decoded(index, Timing(start, duration, tick), partial(_to_bgr, frame, converter))
     if damage or index < 0:
         raise InputError(f"{name}: is damaged or cut off; {index + 1} frames were found")
 
 
-def _upright(frame: Any, converter: Any) -> Array:
+def _to_bgr(frame: Any, converter: Any) -> Array:
+    """Convert a PyAV frame to BGR, rotated as a player would show it."""
     pixels = converter.reformat(frame, format="bgr24").to_ndarray()
     quarters = round(frame.rotation / 90) % 4
     turns = None, cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE
     return cv2.rotate(pixels, turns[quarters]) if quarters else np.ascontiguousarray(pixels)
 
 
-def _decoded(container: Any, stream: Any, damage: list[str]) -> Iterator[Any]:
+def _decode_packets(container: Any, stream: Any, damage: list[str]) -> Iterator[Any]:
     import av
 
     for packet in container.demux(stream):
@@ -91,7 +94,7 @@ def _decoded(container: Any, stream: Any, damage: list[str]) -> Iterator[Any]:
 
 
 def frame_count(path: str) -> int:
-    """The number of frames that the file claims, or 0. For progress bars only."""
+    """Return the number of frames that the file claims, or 0. It is only good enough for a progress bar."""
     import av
 
     try:
@@ -102,7 +105,7 @@ def frame_count(path: str) -> int:
 
 
 class VideoWriter:
-    """H.264 in MP4, as browsers play it. Each frame keeps its time."""
+    """Writes H.264 in MP4, which browsers can play. Each frame keeps its time."""
 
     def __init__(self, path: Path, height: int, width: int, timing: Timing) -> None:
         import av
@@ -149,7 +152,7 @@ class VideoWriter:
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """Ctrl-C between encoding a packet and storing it would lose it, and spoil the frames that refer to it."""
+    """Delay Ctrl-C until the block ends. A packet that is encoded but not stored would spoil the frames after it."""
     handler, held = signal.getsignal(signal.SIGINT), []
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield

@@ -1,8 +1,8 @@
+"""`benchmark`: times a model in each runtime, and scores it."""
+
+import gc
 import itertools
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from importlib.util import find_spec
@@ -20,17 +20,12 @@ from yolo_obb.loader import Model, open_model, open_pipeline, use_plugins
 from yolo_obb.loader.runtimes import uses_gpu
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.sources import Sources
-from yolo_obb.utils import console
-from yolo_obb.utils.errors import ExportError, InputError
+from yolo_obb.modes.launching import run_in_subprocess
+from yolo_obb.utils import console, distributed
+from yolo_obb.utils.errors import ExportError
 
-_FRAMES = 24
-_COLUMNS = {
-    "latency_ms": "{:.2f}",
-    "frames_a_second": "{:.1f}",
-    "memory_mb": "{:.0f}",
-    "mAP50": "{:.4f}",
-    "mAP50-95": "{:.4f}",
-}
+_FRAMES = 24  # in one timed pass, at most
+_DECIMALS = {"latency_ms": 2, "frames_a_second": 1, "memory_mb": 0, "mAP50": 4, "mAP50-95": 4}  # by column
 
 
 def command(settings: config.Benchmark) -> dict[str, Any]:
@@ -38,26 +33,34 @@ def command(settings: config.Benchmark) -> dict[str, Any]:
     return benchmark(open_model(settings.model), settings)
 
 
+def rank_command(settings: config.Benchmark) -> dict[str, Any]:
+    """Measure one runtime. This is what a subprocess runs."""
+    gc.set_threshold(distributed.GC_THRESHOLD)  # as the command line does
+    return command(settings)["runtimes"][0]
+
+
 def benchmark(model: Model, settings: config.Benchmark) -> dict[str, Any]:
+    """Measure the chosen runtime, or for `runtime=auto` all that are installed, and print the table."""
     if settings.runtime != "auto":
         rows = [_measure(model, settings)]
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            measured = [_measure_apart(settings, keys) for keys in _variants(model, settings, Path(scratch))]
+            variants = _list_variants(model, settings, Path(scratch))
+            measured = [_measure_in_subprocess(settings, variant) for variant in variants]
         rows = list({row["runtime"]: row for row in measured}.values())  # without bfloat16, two are the same
-    cells = [[form.format(row[name]) if name in row else "" for name, form in _COLUMNS.items()] for row in rows]
-    console.table(["runtime", *_COLUMNS], [[row["runtime"], *own] for row, own in zip(rows, cells, strict=True)])
+    cells = [[f"{row[name]:.{places}f}" if name in row else "" for name, places in _DECIMALS.items()] for row in rows]
+    console.table(["runtime", *_DECIMALS], [[row["runtime"], *texts] for row, texts in zip(rows, cells, strict=True)])
     inputs = "the source's frames" if settings.source else "val images" if settings.data else "rendered 640x512 scenes"
     console.say(f"From pixels to boxes, on {inputs}" + ("" if settings.data else ". For mAP, give data=."))
     return {"model": str(model.path), "runtimes": rows}
 
 
-def _variants(model: Model, settings: config.Benchmark, scratch: Path) -> list[dict[str, Any]]:
+def _list_variants(model: Model, settings: config.Benchmark, scratch: Path) -> list[dict[str, Any]]:
+    """Return the keys of each runtime and precision to measure. An int8 export is written into `scratch`."""
     variants: list[dict[str, Any]] = []
     if not model.is_exported:
-        variants += [
-            {"runtime": "pytorch", "device": settings.device, "half": half} for half in (False, True)
-        ] * uses_gpu(settings.device)
+        if uses_gpu(settings.device):
+            variants += [{"runtime": "pytorch", "device": settings.device, "half": half} for half in (False, True)]
         variants += [{"runtime": "pytorch", "device": "cpu", "half": False}]
         try:
             model.onnx_graph()  # into the cache, or a runtime's memory would include torch's
@@ -77,21 +80,15 @@ def _variants(model: Model, settings: config.Benchmark, scratch: Path) -> list[d
     return [{"device": "cpu"} | keys for keys in variants]
 
 
-def _measure_apart(settings: config.Benchmark, variant: dict[str, Any]) -> dict[str, Any]:
-    """In a process of its own, so that its memory and its threads are its own too."""
-    given = settings.model_dump(mode="json", exclude_unset=True) | variant | {"json": True, "verbose": False}
-    keys = {
-        name: ",".join(map(str, value)) or None if isinstance(value, list) else value for name, value in given.items()
-    }
-    console.say(f"Timing runtime={keys['runtime']}")
-    words = [sys.executable, "-m", "yolo_obb", "benchmark", *(f"{name}={value}" for name, value in keys.items())]
-    done = subprocess.run(words, capture_output=True, encoding="utf-8", errors="replace", check=False)
-    if done.returncode:
-        raise InputError((done.stderr.strip().splitlines() or ["a timing ended early"])[-1].removeprefix("error: "))
-    return json.loads(done.stdout)["runtimes"][0]
+def _measure_in_subprocess(settings: config.Benchmark, variant: dict[str, Any]) -> dict[str, Any]:
+    """Measure one variant in a new process, so that the memory and threads of other runtimes do not affect it."""
+    console.say(f"Timing runtime={variant['runtime']}")
+    keys = settings.model_dump(mode="json", exclude_unset=True) | variant | {"verbose": False}
+    return run_in_subprocess("benchmark", keys)
 
 
 def _measure(model: Model, settings: config.Benchmark) -> dict[str, Any]:
+    """Return one row of the table: latency, throughput, memory and, with `data=`, mAP."""
     dataset = ready_dataset(settings.data) if settings.data else None
     split = load_split(dataset, "val") if dataset else None
     if settings.source:
@@ -109,25 +106,17 @@ def _measure(model: Model, settings: config.Benchmark) -> dict[str, Any]:
             started = time.perf_counter()
             count = sum(1 for _ in pipeline(frames * repeats, low_latency))
             times.append((time.perf_counter() - started) / count)
-            memory, deadline = (
-                max(memory, process.memory_info().rss),
-                deadline or time.perf_counter() + settings.seconds,
-            )
+            memory = max(memory, process.memory_info().rss)
+            deadline = deadline or time.perf_counter() + settings.seconds
         return statistics.median(times[1:])  # the first warms up
 
-    row: dict[str, Any] = {
-        "runtime": pipeline.backend.description,
-        "latency_ms": 1000 * seconds_a_frame(1, low_latency=True),
-    }
-    row |= {
-        "frames_a_second": 1 / seconds_a_frame(max(_FRAMES // len(frames), 1), low_latency=False),
-        "memory_mb": memory / 1e6,
-    }
+    row: dict[str, Any] = {"runtime": pipeline.backend.description}
+    row["latency_ms"] = 1000 * seconds_a_frame(1, low_latency=True)
+    row["frames_a_second"] = 1 / seconds_a_frame(max(_FRAMES // len(frames), 1), low_latency=False)
+    row["memory_mb"] = memory / 1e6
     if dataset and split:
-        scoring = config.Val(
-            **{name: value for name, value in config.given(settings).items() if name in config.Inference.model_fields},
-            ap=dataset.keys.ap,
-        )
+        keys = {name: value for name, value in config.given(settings).items() if name in config.Inference.model_fields}
+        scoring = config.Val(**keys, ap=dataset.keys.ap)
         paired = pair_classes(model.metadata.names, split.names)
         metrics = score(split, detect(open_pipeline(model, scoring, for_scoring=True), split, paired), scoring, paired)
         row |= {"mAP50": metrics.map50, "mAP50-95": metrics.map}

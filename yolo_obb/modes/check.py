@@ -1,3 +1,5 @@
+"""`check`: reads a dataset, and reports its counts and what had to be repaired or skipped."""
+
 from collections import Counter
 from functools import reduce
 from operator import or_
@@ -13,7 +15,7 @@ from yolo_obb.datasets.split import Split
 from yolo_obb.geometry.boxes import REGION
 from yolo_obb.utils import console, files
 
-_EXAMPLES = 10
+_EXAMPLES = 10  # findings that are printed
 
 
 def command(settings: config.Check) -> dict[str, Any]:
@@ -21,6 +23,7 @@ def command(settings: config.Check) -> dict[str, Any]:
 
 
 def check(settings: config.Check, writes: bool) -> dict[str, Any]:
+    """Print the report and return its summary. With `writes`, also save check.json and the plots."""
     dataset = ready_dataset(settings.data)
     splits = load_splits(dataset)
     counts = {name: _counts(split) for name, split in splits.items()}

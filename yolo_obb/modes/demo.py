@@ -1,3 +1,5 @@
+"""`demo`: runs the bundled weights on a source or a rendered clip, and writes every output."""
+
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ from yolo_obb.media.video import VIDEO_SUFFIXES
 from yolo_obb.modes import predict, track
 from yolo_obb.utils import console, files
 
-_GATES = {"west": [160, 0, 160, 384], "east": [480, 0, 480, 384]}
+_GATES = {"west": [160, 0, 160, 384], "east": [480, 0, 480, 384]}  # x1, y1, x2, y2 in the rendered clip
 
 
 def command(settings: config.Demo) -> dict[str, Any]:

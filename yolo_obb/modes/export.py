@@ -1,3 +1,5 @@
+"""`export`: writes a model as ONNX, OpenVINO or safetensors."""
+
 import tempfile
 from functools import partial
 from importlib.util import find_spec
@@ -7,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from yolo_obb import config
+from yolo_obb.backends.openvino import write_openvino
 from yolo_obb.checkpoints.native import save_weights
 from yolo_obb.config.metadata import FORMAT_VERSION, Metadata
-from yolo_obb.export.checking import check, probe
+from yolo_obb.export.checking import check, make_probe
 from yolo_obb.export.onnx import Quantizer, unchecked_onnx
-from yolo_obb.export.openvino import write_openvino
-from yolo_obb.export.precision import in_float16, in_int8
+from yolo_obb.export.precision import calibration_views, to_float16, to_int8
 from yolo_obb.inference.views import Scaling
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.loader.runtimes import open_backend
@@ -22,12 +24,7 @@ from yolo_obb.utils import console, files
 from yolo_obb.utils.cache import Cache
 from yolo_obb.utils.errors import InputError
 
-_USUAL_SIZE, _CHECKED_IMAGES = 640, 8
-_ENGINE_ADVICE = (
-    "format=engine: an engine belongs to one GPU and one TensorRT, so build it where it will run. Export with "
-    "format=onnx half=True dynamic=False imgsz=HEIGHT,WIDTH, and then run: "
-    "trtexec --onnx=FILE.onnx --stronglyTyped --saveEngine=FILE.engine"
-)
+_DEFAULT_SIDE, _CHECKED_IMAGES = 640, 8  # pixels a side for dynamic=False with no imgsz; images that check int8
 
 
 def command(settings: config.Export) -> dict[str, Any]:
@@ -36,10 +33,10 @@ def command(settings: config.Export) -> dict[str, Any]:
 
 
 def export(model: Model, settings: config.Export) -> Path:
-    """Nothing is left in the result folder unless it has passed its check."""
+    """Export the model, and return the path. A file reaches the result folder only after it has passed its check."""
     _check_keys(settings)
     model.warn_if_untrained()
-    metadata, network = _metadata(model.metadata, settings), model.network
+    metadata, network = _export_metadata(model.metadata, settings), model.network
     folder = files.ResultFolder(config.result_folder(settings, "export"), settings.exist_ok)
     precision = metadata.precision
     name = model.name.stem + ("" if precision == "float32" else f"_{precision}")
@@ -49,9 +46,9 @@ def export(model: Model, settings: config.Export) -> Path:
         console.say(f"Wrote {folder.path / name}")
         return folder.path / name
 
-    samples, quantize = [probe(network, metadata)], in_float16 if settings.half else lambda score: score
+    samples, quantize = [make_probe(network, metadata)], to_float16 if settings.half else lambda score: score
     if settings.int8:
-        samples, quantize = _calibrated(model, settings, metadata)
+        samples, quantize = _prepare_int8(model, settings, metadata)
     network = folded(network)
     graph = unchecked_onnx(network, metadata, quantize)
     with tempfile.TemporaryDirectory() as scratch:
@@ -59,12 +56,8 @@ def export(model: Model, settings: config.Export) -> Path:
         write_openvino(draft, graph, metadata) if settings.format == "openvino" else files.write(draft, graph)
         written = open_model(draft)
         written.cache = Cache(None)
-        check(
-            lambda: open_backend(written, "onnx" if written.has_onnx else "openvino", "cpu", False),
-            network,
-            samples,
-            precision,
-        )
+        runtime: config.Runtime = "onnx" if written.has_onnx else "openvino"
+        check(lambda: open_backend(written, runtime, "cpu", False), network, samples, precision)
         for file in sorted(draft.iterdir()) if draft.is_dir() else [draft]:
             files.write(folder.path / file.relative_to(scratch), file.read_bytes())
     console.say(f"Wrote {folder.path / name}, and checked it against PyTorch")
@@ -73,7 +66,11 @@ def export(model: Model, settings: config.Export) -> Path:
 
 def _check_keys(settings: config.Export) -> None:
     if settings.format == "engine":
-        raise InputError(_ENGINE_ADVICE)
+        raise InputError(
+            "format=engine: an engine belongs to one GPU and one TensorRT, so build it where it will run. Export with "
+            "format=onnx half=True dynamic=False imgsz=HEIGHT,WIDTH, and then run: "
+            "trtexec --onnx=FILE.onnx --stronglyTyped --saveEngine=FILE.engine"
+        )
     if settings.half and settings.int8:
         raise InputError("give half=True or int8=True, not both")
     if settings.batch > 1 and settings.dynamic:
@@ -84,21 +81,20 @@ def _check_keys(settings: config.Export) -> None:
         raise InputError("format=openvino: OpenVINO is not installed. Run: pip install openvino")
 
 
-def _metadata(own: Metadata, settings: config.Export) -> Metadata:
-    imgsz = settings.imgsz or own.imgsz
+def _export_metadata(original: Metadata, settings: config.Export) -> Metadata:
+    imgsz = settings.imgsz or original.imgsz
     changes: dict[str, Any] = {"format_version": FORMAT_VERSION, "imgsz": imgsz}
     changes["precision"] = "int8" if settings.int8 else "float16" if settings.half else "float32"
     if not settings.dynamic:
-        sides = imgsz if isinstance(imgsz, tuple) else (imgsz if isinstance(imgsz, int) else _USUAL_SIZE,) * 2
-        changes |= {"imgsz": sides, "fixed_input": (settings.batch, *Scaling(sides).padded(0, 0, own.stride))}
-    return own.model_copy(update=changes)
+        sides = imgsz if isinstance(imgsz, tuple) else (imgsz if isinstance(imgsz, int) else _DEFAULT_SIDE,) * 2
+        changes |= {"imgsz": sides, "fixed_input": (settings.batch, *Scaling(sides).padded(0, 0, original.stride))}
+    return original.model_copy(update=changes)
 
 
-def _calibrated(model: Model, settings: config.Export, metadata: Metadata) -> tuple[list[Any], Quantizer]:
-    """Batches to check the file on, and what quantises its score stage."""
+def _prepare_int8(model: Model, settings: config.Export, metadata: Metadata) -> tuple[list[Any], Quantizer]:
+    """Return batches to check the file on, and the function that quantises its score stage."""
     from yolo_obb.datasets.indexing import load_split
     from yolo_obb.datasets.preparation.recipes import ready_dataset
-    from yolo_obb.export.precision import calibration_views
 
     dataset = ready_dataset(settings.data or data_of(model.path))
     split = load_split(dataset, "train" if "train" in dataset.splits else "val")
@@ -106,4 +102,4 @@ def _calibrated(model: Model, settings: config.Export, metadata: Metadata) -> tu
     if not (batches := [np.stack([view] * batch) for view in calibration_views(split, metadata)]):
         raise InputError(f"{dataset.file}: none of its images can be read")
     console.say(f"Calibrating on {len(batches)} images of {dataset.file}")
-    return batches[:_CHECKED_IMAGES], partial(in_int8, calibration=batches)
+    return batches[:_CHECKED_IMAGES], partial(to_int8, calibration=batches)

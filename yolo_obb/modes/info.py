@@ -1,3 +1,5 @@
+"""`info`: lists a model's rows, and counts its parameters and FLOPs."""
+
 from typing import Any
 
 import torch
@@ -23,9 +25,8 @@ def info(model: Model, settings: config.Info) -> dict[str, Any]:
         raise InputError(f"nc={settings.nc}: applies to a YAML; {model.path} has {len(model.metadata.names)} classes")
     if settings.imgsz == "native":
         raise InputError("imgsz=native: give a size to count at, such as 640")
-    network = (
-        Network(model.architecture.model_copy(update={"nc": settings.nc}), model.path) if settings.nc else model.network
-    )
+    architecture = model.architecture.model_copy(update={"nc": settings.nc}) if settings.nc else None
+    network = Network(architecture, model.path) if architecture else model.network
     side = settings.imgsz if isinstance(settings.imgsz, int) else 0
     height, width = Scaling(settings.imgsz).padded(side, side, network.stride)
     shapes, scoring, decoding = _measure(network, height, width)
@@ -37,13 +38,13 @@ def info(model: Model, settings: config.Info) -> dict[str, Any]:
             "module": row.module,
             "args": row.args,
             "output": shapes[number],
-            "parameters": _parameters(network.rows[number]),
+            "parameters": _count_parameters(network.rows[number]),
         }
         for number, row in enumerate(network.architecture.rows)
     ]
     console.table(list(rows[0]), [list(row.values()) for row in rows], left=6)
     summary = {
-        "parameters": _parameters(network),
+        "parameters": _count_parameters(network),
         "gflops": round((scoring + decoding) / 1e9, 3),
         "gflops_before_selection": round(scoring / 1e9, 3),
         "imgsz": settings.imgsz,
@@ -57,15 +58,15 @@ def info(model: Model, settings: config.Info) -> dict[str, Any]:
     return summary
 
 
-def _parameters(module: nn.Module) -> int:
+def _count_parameters(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
 def _measure(network: Network, height: int, width: int) -> tuple[list[str], int, int]:
-    """Each row's output shape, and the FLOPs (two a multiply-add) of the two stages."""
+    """Return each row's output shape, and the FLOPs of the score and decode stages. A multiply-add counts as two."""
     network, shapes = folded(network), list[str]()
     for row in network.rows[:-1]:
-        row.register_forward_hook(lambda module, inputs, output: shapes.append(_shape(output)))
+        row.register_forward_hook(lambda module, inputs, output: shapes.append(_format_shape(output)))
     with FlopCounterMode(display=False) as scoring:
         levels = Score(network)(torch.zeros(1, height, width, 3, dtype=torch.uint8))
     with FlopCounterMode(display=False) as decoding:
@@ -73,5 +74,5 @@ def _measure(network: Network, height: int, width: int) -> tuple[list[str], int,
     return [*shapes, f"{boxes} boxes"], scoring.get_total_flops(), decoding.get_total_flops()
 
 
-def _shape(output: Tensor | list[Tensor]) -> str:
-    return "x".join(map(str, output.shape[1:])) if isinstance(output, Tensor) else " ".join(map(_shape, output))
+def _format_shape(output: Tensor | list[Tensor]) -> str:
+    return "x".join(map(str, output.shape[1:])) if isinstance(output, Tensor) else " ".join(map(_format_shape, output))

@@ -1,3 +1,5 @@
+"""`predict`: detects objects in images, videos and streams."""
+
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from typing import Any
@@ -21,6 +23,7 @@ def command(settings: config.Predict) -> dict[str, Any]:
 
 
 def rank_command(settings: config.Predict) -> dict[str, Any]:
+    """Predict on this rank's part of the sources, and return the summary of all ranks."""
     if settings.save_dota and distributed.world_size() > 1:
         raise InputError("save_dota=True merges the tiles of a scene, so needs one device")
     use_plugins(settings.plugins)
@@ -32,11 +35,13 @@ def rank_command(settings: config.Predict) -> dict[str, Any]:
 
 
 class Prediction(SourceRun):
+    """One run of `predict`. With `writes`, the results are also saved in the result folder."""
+
     settings: config.Predict
     pipeline: Pipeline
 
     def __init__(self, model: Model, settings: config.Predict, writes: bool) -> None:
-        if settings.save_dota:  # a submission is scored, so it takes what `val` does
+        if settings.save_dota:  # a submission is scored, so it uses the low `conf` of `val`
             settings = precedence.with_defaults(settings, conf=config.Val().conf)
         super().__init__("predict", settings, Sources(settings.source, settings.vid_stride), writes)
         self.pipeline = open_pipeline(model, settings, for_scoring=settings.save_dota)
@@ -49,15 +54,15 @@ class Prediction(SourceRun):
 
     def _results(self) -> Generator[Result, None, None]:
         names, iou = self.pipeline.metadata.names, self.pipeline.iou if self.settings.save_dota else None
-        results, outputs = self.pipeline(self.sources, self.sources.wants_low_latency), None
+        results = self.pipeline(self.sources, self.sources.wants_low_latency)
+        outputs, rank = None, distributed.rank()
         if self.writes and not self.sources.wants_low_latency:  # drawing and encoding then overlap the network
             results = prefetch(results)
         with ExitStack() as stack:
             for result in stack.enter_context(closing(results)):
                 if self.writes:
-                    outputs = outputs or stack.enter_context(
-                        Outputs(self.folder.path, self.settings, names, iou, distributed.rank())
-                    )
+                    # The outputs open at the first frame, so that a run with none leaves no folder.
+                    outputs = outputs or stack.enter_context(Outputs(self.folder.path, self.settings, names, iou, rank))
                     outputs.write(result)
                 if self._features and result.frame == 0:
                     self._features.write(result.input, result.zoom, self.folder.path)

@@ -1,3 +1,5 @@
+"""`prepare`: converts or tiles a dataset, or builds a bundled one from its download."""
+
 from typing import Any
 
 from yolo_obb import config
@@ -12,10 +14,8 @@ from yolo_obb.utils.errors import InputError
 def command(settings: config.Prepare) -> dict[str, Any]:
     dataset, given = read_dataset(settings.data), settings.model_fields_set
     if settings.format or settings.tile:
-        if misplaced := given & {"source", "seed"}:
-            raise InputError(
-                f"{min(misplaced)}=: applies to building a dataset from its download, not to converting one"
-            )
+        if key := min(given & {"source", "seed"}, default=None):
+            raise InputError(f"{key}=: applies to building a dataset from its download, not to converting one")
         overlap = overlap_for(settings.tile, settings.tile_overlap) if settings.tile else 0
         folder = files.ResultFolder(config.result_folder(settings, "prepare"), settings.exist_ok)
         layout = Layout(settings.format or "dota", settings.tile or 0, overlap)

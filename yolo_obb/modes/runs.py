@@ -10,7 +10,7 @@ RUNS = Path("runs")
 
 
 def newest_run(*roots: Path, holding: Path = Path("weights/last.safetensors")) -> Path:
-    """The training run that wrote that file last, under the first of `roots` that has any."""
+    """Return the run whose file `holding` is the newest, under the first of `roots` that has any."""
     for root in roots:
         saved = [path for depth in ("*", "*/*") for path in root.glob(f"{depth}/{holding.as_posix()}")]
         if saved := [path for path in saved if not path.parents[1].name.endswith(PARTIAL)]:
@@ -19,17 +19,16 @@ def newest_run(*roots: Path, holding: Path = Path("weights/last.safetensors")) -
 
 
 def best_weights(run: Path) -> Path:
-    """A run has no best weights until it has been scored."""
+    """Return a run's best weights, or its last if it has not been scored yet."""
     best = run / "weights" / "best.safetensors"
     return best if best.is_file() else best.with_name("last.safetensors")
 
 
 def data_of(weights: Path) -> Path:
-    """The dataset of the run whose `weights` folder holds the file."""
-    settings = weights.absolute().parent.parent / "args.yaml"
-    data = (
-        read_yaml(settings).get("data") if settings.is_file() and weights.absolute().parent.name == "weights" else None
-    )
+    """Return the dataset of the run whose `weights` folder holds the file."""
+    folder = weights.absolute().parent
+    settings = folder.parent / "args.yaml"
+    data = read_yaml(settings).get("data") if settings.is_file() and folder.name == "weights" else None
     if not isinstance(data, str):
         raise InputError(f"data= is missing, and {weights} is not in a training run's folder, which would name it")
     return Path(data)

@@ -21,7 +21,7 @@ from yolo_obb.utils.errors import InputError
 
 
 class SourceRun(ABC):
-    """Checks the call at once; the work is done as `results()` is read."""
+    """A run over a source. The call is checked at once, and the work is done as `results()` is read."""
 
     pipeline: Pipeline | None = None
 
@@ -30,9 +30,8 @@ class SourceRun(ABC):
         self.folder = files.ResultFolder(config.result_folder(settings, mode), settings.exist_ok)
         for source in sources.paths if writes and settings.exist_ok else []:
             if Path(source).resolve().is_relative_to(self.folder.wanted.resolve()):
-                raise InputError(
-                    f"{source}: lies in the result folder, and could be overwritten. Choose another name=."
-                )
+                problem = "lies in the result folder, and could be overwritten"
+                raise InputError(f"{source}: {problem}. Choose another name=.")
         if distributed.world_size() > 1 and writes:
             if sources.is_live or sources.is_joined:
                 raise InputError("a live source, or files that make one clip, cannot be shared among devices")
@@ -46,12 +45,13 @@ class SourceRun(ABC):
     def _results(self) -> Generator[Result, None, None]: ...
 
     def results(self) -> Generator[Result, None, None]:
+        """Yield each frame's result, and show it if `show=True`. Unreadable inputs are reported at the end."""
         settings = self.settings
         with closing(self._results()) as results:
             for result in results:
                 if settings.show:
                     cv2.imshow("yolo-obb", result.plot(line_width=settings.line_width, labels=settings.show_labels))
-                    cv2.waitKey(1 if result.input.timing else 500)
+                    cv2.waitKey(1 if result.input.timing else 500)  # milliseconds
                 yield result
         for problem in self.sources.unreadable:
             console.warn(problem)
@@ -82,13 +82,11 @@ class SourceRun(ABC):
         }
 
 
-def joined_summary(own: dict[str, Any]) -> dict[str, Any]:
-    """Of all ranks."""
-    first, *others = distributed.all_gather(own)
+def joined_summary(summary: dict[str, Any]) -> dict[str, Any]:
+    """Combine the summaries of all ranks. Counts are added, lists are joined, and the time is the longest."""
+    total, *others = distributed.all_gather(summary)
     for other in others:
-        first |= {key: first[key] + value for key, value in other.items() if isinstance(value, int | list)}
-        first |= {
-            "seconds": max(first["seconds"], other["seconds"]),
-            "zooms": dict(Counter(first["zooms"]) + Counter(other["zooms"])),
-        }
-    return first
+        total |= {key: total[key] + value for key, value in other.items() if isinstance(value, int | list)}
+        total["seconds"] = max(total["seconds"], other["seconds"])
+        total["zooms"] = dict(Counter(total["zooms"]) + Counter(other["zooms"]))
+    return total

@@ -1,3 +1,5 @@
+"""`train`: starts or resumes a training run, and scores its best weights."""
+
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,11 @@ from yolo_obb.utils import console, distributed, files
 
 
 def command(settings: config.Train) -> dict[str, Any]:
-    return train(settings).summary() if not distributed.rank() else {"folder": _trained(settings)["folder"]}
+    return train(settings).summary() if not distributed.rank() else {"folder": _train_on_devices(settings)["folder"]}
 
 
 def rank_command(settings: config.Train) -> dict[str, Any]:
-    """The training alone, which every rank does."""
+    """Train on this rank. Return the run's folder, and the keys to score it with."""
     if settings.resume:
         folder = distributed.on_rank_zero(lambda: _run_to_resume(settings))
         run = train_on(settings, folder)
@@ -30,20 +32,18 @@ def rank_command(settings: config.Train) -> dict[str, Any]:
     return {"folder": str(folder), "scoring": keys, "unreadable": run.train.unreadable}
 
 
-def _trained(settings: config.Train) -> dict[str, Any]:
-    if settings.resume and "device" not in settings.model_fields_set:  # as before, unless torchrun decides
-        saved = (
-            load_state(_run_to_resume(settings))["settings"]["device"]
-            if distributed.world_size() == 1
-            else settings.device
-        )
-        settings = settings.model_copy(update={"device": saved})
+def _train_on_devices(settings: config.Train) -> dict[str, Any]:
+    # A resumed run goes back to its devices, unless the call or torchrun chooses them.
+    if settings.resume and "device" not in settings.model_fields_set:
+        is_alone = distributed.world_size() == 1
+        device = load_state(_run_to_resume(settings))["settings"]["device"] if is_alone else settings.device
+        settings = settings.model_copy(update={"device": device})
     return launch("train", settings) if is_needed(settings) else rank_command(settings)
 
 
 def train(settings: config.Train) -> Metrics:
     """Train, then score the best weights as `val` would. The scores' `model` is the path of those weights."""
-    done = _trained(settings)
+    done = _train_on_devices(settings)
     folder, dataset = Path(done["folder"]), ready_dataset(done["scoring"]["data"])
     weights, val = best_weights(folder), load_split(dataset, "val")
     console.say(f"Scoring {weights}")
@@ -55,10 +55,9 @@ def train(settings: config.Train) -> Metrics:
 
 
 def _run_to_resume(settings: config.Train) -> Path:
+    """Return the folder of the run that `model=` or `name=` points to, or else of the newest run."""
     if settings.model and settings.model.suffix == ".safetensors" and settings.model != Path(BUNDLED_WEIGHTS):
         return open_model(settings.model).path.absolute().parents[1]
-    return (
-        config.result_folder(settings, "train")
-        if settings.name
-        else newest_run(settings.project or RUNS, holding=STATE_FILE)
-    )
+    if settings.name:
+        return config.result_folder(settings, "train")
+    return newest_run(settings.project or RUNS, holding=STATE_FILE)

@@ -1,3 +1,5 @@
+"""`val`: scores a model, or saved predictions, against a split's labels."""
+
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -35,6 +37,7 @@ def command(settings: config.Val) -> dict[str, Any]:
 
 
 def validate(model: Model | None, settings: config.Val, writes: bool) -> Metrics:
+    """Load the split, and score the model on it. With no model, `settings.predictions` is scored."""
     data = settings.data or (data_of(model.path) if model else None)
     if data is None:
         raise InputError("data= is missing: name the dataset whose labels the predictions are scored against")
@@ -60,8 +63,8 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
             metrics = score(split, saved, settings, scored, folder)
         context["predictions"] = str(settings.predictions)
     else:
-        paired, scored = _paired_classes(model.metadata.names, split.names, settings)
-        context |= {"model": str(model.path), **_caveats(model, split, paired.tolist(), settings.single_cls)}
+        paired, scored = _choose_classes(model.metadata.names, split.names, settings)
+        context |= {"model": str(model.path), **_report_caveats(model, split, paired.tolist(), settings.single_cls)}
         pipeline = open_pipeline(model, settings, for_scoring=True)
         metrics = score(split, detect(pipeline, split, paired), settings, scored, folder)
         metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, **pipeline.scaling_keys)
@@ -75,8 +78,8 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
     return metrics
 
 
-def _paired_classes(model_names: list[str], data_names: list[str], settings: config.Val) -> tuple[Array, Array]:
-    """The dataset's class for each of the model's, and those of the dataset's classes that are scored."""
+def _choose_classes(model_names: list[str], data_names: list[str], settings: config.Val) -> tuple[Array, Array]:
+    """Return the dataset's class for each of the model's, and the dataset's classes that are scored."""
     if not settings.single_cls:
         paired = pair_classes(model_names, data_names)
         return paired, paired if settings.classes is None else paired[class_numbers(settings.classes, model_names)]
@@ -84,8 +87,8 @@ def _paired_classes(model_names: list[str], data_names: list[str], settings: con
     return np.full(len(model_names), scored[0]), scored
 
 
-def _caveats(model: Model, split: Split, paired: list[int], single_cls: bool) -> dict[str, Any]:
-    """Say what would make the scores mislead."""
+def _report_caveats(model: Model, split: Split, paired: list[int], single_cls: bool) -> dict[str, Any]:
+    """Warn of what could make the scores mislead, and return it for the summary."""
     left_out = {
         "model": [name for name, number in zip(model.metadata.names, paired, strict=True) if number < 0],
         "data": [name for number, name in enumerate(split.names) if number not in paired and not single_cls],

@@ -45,7 +45,7 @@ def start_weights(network: Network, model: Model, choice: bool | Path) -> set[st
 def _is_detector(file: Path) -> bool:
     """As opposed to a classifier's bare tensors."""
     if file.suffix == ".safetensors":
-        return native.is_ours(file)
+        return native.has_metadata(file)
     if file.suffix != ".pt" or not zipfile.is_zipfile(file):
         return False
     with zipfile.ZipFile(file) as archive:

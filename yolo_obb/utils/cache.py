@@ -11,10 +11,11 @@ from pathlib import Path
 
 from yolo_obb.utils import files
 
-_LARGEST_TOTAL = 2 * 2**30  # bytes; the least recently used entries go first
+_MAX_BYTES = 2 * 2**30  # the least recently used entries go first
 
 
 def digest(paths: Iterable[Path], libraries: Iterable[str] = ()) -> str:
+    """Return a SHA-256 hash of the files' contents and the libraries' versions."""
     combined = hashlib.sha256(" ".join(map(version, libraries)).encode())
     for path in paths:
         with path.open("rb") as file:
@@ -24,7 +25,7 @@ def digest(paths: Iterable[Path], libraries: Iterable[str] = ()) -> str:
 
 @cache
 def code_digest() -> str:
-    """Of this package's source, so that no entry outlives the code that made it."""
+    """Return a hash of this package's source, so that no entry outlives the code that made it."""
     return digest(sorted(Path(__file__).parents[1].rglob("*.py")))
 
 
@@ -35,6 +36,7 @@ class Cache:
         self._key, self._folder = key, files.cache_folder() / "entries"
 
     def get(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """Return the entry called `name`. If it is missing or damaged, call `make` and store its result."""
         if self._key is None:
             return make()
         path = self._folder / hashlib.sha256(f"{self._key} {name}".encode()).hexdigest()[:32]
@@ -54,7 +56,7 @@ class Cache:
         total = 0
         for entry in sorted(os.scandir(self._folder), key=lambda entry: -entry.stat().st_mtime):
             total += entry.stat().st_size
-            if total > _LARGEST_TOTAL:
+            if total > _MAX_BYTES:
                 os.unlink(entry)
 
 

@@ -15,10 +15,12 @@ def set_verbose(is_verbose: bool) -> None:
 
 
 def say(message: str) -> None:
+    """Print a message, unless `verbose` is off."""
     _console.print(message, soft_wrap=True)
 
 
 def warn(message: str) -> None:
+    """Print a warning, even if `verbose` is off."""
     _warnings.print(f"warning: {message}", soft_wrap=True)
 
 

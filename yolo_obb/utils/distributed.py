@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 from yolo_obb.utils.errors import InputError
 
 Value = TypeVar("Value")
-RENDEZVOUS = "YOLO_OBB_RENDEZVOUS"
+RENDEZVOUS = "YOLO_OBB_RENDEZVOUS"  # the environment variable with the address at which the ranks meet
+GC_THRESHOLD = 100_000  # allocations between garbage collections, in a process that runs one command
 # The others wait while rank 0 scores or prepares a dataset. A rank that dies closes its sockets, which ends the wait.
-_PATIENCE = datetime.timedelta(hours=6)
+_TIMEOUT = datetime.timedelta(hours=6)
 
 
 def world_size() -> int:
+    """Return the number of processes in the job."""
     return int(os.environ.get("WORLD_SIZE", 1)) if os.environ.keys() & {"MASTER_ADDR", RENDEZVOUS} else 1
 
 
@@ -23,13 +25,13 @@ def rank() -> int:
 
 
 def available_cores() -> int:
-    """This process's share of those that it may use."""
+    """Return the number of CPU cores for this process, when a machine's ranks divide them equally."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
 def local_device(devices: str) -> str:
-    """This process's entry in `device=`."""
+    """Return this process's entry in `device=`."""
     listed, local = devices.split(","), int(os.environ.get("LOCAL_RANK", 0))
     if world_size() == 1 or (len(listed) == 1 and devices != "auto"):
         return devices
@@ -44,19 +46,19 @@ def local_device(devices: str) -> str:
 
 @cache
 def process_group() -> Any:
-    """`torch.distributed`, once all ranks have met."""
+    """Return `torch.distributed`, initialising it at the first call."""
     import torch
     import torch.distributed as distributed
 
     if not distributed.is_initialized():
         has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
-        backend, place = "cpu:gloo,cuda:nccl" if has_nccl else "gloo", os.environ.get(RENDEZVOUS)
-        distributed.init_process_group(backend, place, _PATIENCE, world_size(), rank())
+        backend, address = "cpu:gloo,cuda:nccl" if has_nccl else "gloo", os.environ.get(RENDEZVOUS)
+        distributed.init_process_group(backend, address, _TIMEOUT, world_size(), rank())
     return distributed
 
 
 def all_gather(value: Value) -> list[Value]:
-    """Every rank's value, on every rank."""
+    """Return every rank's value, on every rank."""
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()
@@ -65,7 +67,7 @@ def all_gather(value: Value) -> list[Value]:
 
 
 def on_rank_zero(work: Callable[[], Value]) -> Value:
-    """Rank 0 does the work, and all get its result, or its error."""
+    """Run `work` on rank 0 only. Every rank gets its result, or raises its error."""
     if world_size() == 1:
         return work()
     try:

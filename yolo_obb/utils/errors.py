@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+DONE, SOME_UNREADABLE, MISTAKE, INTERRUPTED = 0, 1, 2, 130  # exit statuses
+
 
 class InputError(Exception):
     """A mistake in the call or its input. The message names the file, line or key."""
@@ -13,7 +15,7 @@ class ExportError(InputError):
 
 
 def nearest(word: object, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or lists them all when none is close."""
+    """Return a sentence that offers the closest choice, or lists them all when none is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     if close := get_close_matches(str(word).casefold(), by_folded, n=1):
         return f"Did you mean '{by_folded[close[0]]}'?"
@@ -21,12 +23,12 @@ def nearest(word: object, choices: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, to quote in ours."""
+    """Return the first line of a library's error, to quote in our own message."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
 def explained(error: Exception) -> str | None:
-    """The message for an error that the user can mend. None for a fault of ours."""
+    """Return the message for an error that the user can fix, or None for a bug."""
     if isinstance(error, OSError) and error.filename:  # such as a full disk, or a folder that may not be written
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's, without importing it

@@ -1,4 +1,4 @@
-"""Writing files without losing anything."""
+"""Atomic writes, result folders, and names that are safe in a path or a table."""
 
 import itertools
 import json
@@ -36,6 +36,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write(path: Path, content: bytes | str) -> None:
+    """Write a file atomically."""
     with replacing(path) as file:
         file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
@@ -50,7 +51,7 @@ def write_yaml(path: Path, content: object) -> None:
 
 @dataclass
 class ResultFolder:
-    """Made at its first use, so that a call that fails early leaves nothing behind."""
+    """A run's output folder. It is made at its first use, so a call that fails early leaves nothing behind."""
 
     wanted: Path
     exist_ok: bool = False
@@ -64,7 +65,7 @@ class ResultFolder:
         return self._claim(Path.mkdir)
 
     def made_with(self, fill: Callable[[Path], None]) -> Path:
-        """The same, but the folder takes its name only once `fill` has written into it."""
+        """Make the folder as `path` does, but give it its name only once `fill` has written into it."""
         draft = self.wanted.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
         try:
             fill(draft)
@@ -73,6 +74,7 @@ class ResultFolder:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _claim(self, make: Callable[[Path], object]) -> Path:
+        """Call `make` on the first free name, and return that name."""
         self.wanted.parent.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
             folder = Path(f"{self.wanted}{number if number > 1 else ''}")
@@ -93,10 +95,10 @@ def cache_folder() -> Path:
 
 
 def file_name(text: str) -> str:
-    """`text` as one part of a path, on any system."""
+    """Make `text` safe as one part of a path, on any system."""
     return re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.', "_", text)
 
 
 def table_text(text: str) -> str:
-    """`text` as a CSV cell that a spreadsheet will not run as a formula."""
+    """Make `text` safe as a CSV cell, so that a spreadsheet will not run it as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,9 +1,8 @@
-"""Overlaps the stages of a pipeline."""
+"""Runs a stage of a pipeline ahead of its consumer, in a thread."""
 
 import queue
 import threading
 from collections.abc import Generator, Iterable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -11,11 +10,11 @@ Item = TypeVar("Item")
 
 def prefetch(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, None]:
     """Produce `items` in a thread, at most `depth` ahead of the consumer. Order is kept, and errors are passed on."""
-    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
+    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)  # (True, item), then (False, error or None)
     stopping = threading.Event()
 
     def produce() -> None:
-        ending = None
+        failure = None
         try:
             iterator = iter(items)
             for item in iterator:
@@ -25,8 +24,8 @@ def prefetch(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, Non
                         iterator.close()
                     return
         except BaseException as error:
-            ending = error
-        ready.put((False, ending))
+            failure = error
+        ready.put((False, failure))
 
     thread = threading.Thread(target=produce, daemon=True)
     thread.start()
@@ -37,8 +36,7 @@ def prefetch(items: Iterable[Item], depth: int = 2) -> Generator[Item, None, Non
             raise message[1]
     finally:
         stopping.set()
-        # An empty queue has room for the producer's last item and its ending.
-        with suppress(queue.Empty):
-            while True:
-                ready.get_nowait()
+        # An empty queue has room for the producer's last item and its final message.
+        while not ready.empty():
+            ready.get_nowait()
         thread.join()

@@ -13,6 +13,7 @@ from yolo_obb.utils.errors import InputError, first_line
 
 
 def read_bytes(path: str | Path, limit: int) -> bytes:
+    """Read a whole file, refusing one of more than `limit` bytes."""
     try:
         descriptor, parts, size = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), [], 0
         try:  # the stated size is not enough: a pipe or a device has none, and may have no end
@@ -71,15 +72,14 @@ def read_yaml(path: Path, as_text: bool = False, unique: bool = False) -> dict[s
 
 
 def _check_expansion(root: yaml.Node | None, path: Path) -> None:
-    """Aliases of aliases, or of themselves, let a few lines stand for billions of values."""
+    """Refuse a document that expands too far. With nested aliases, a few lines can stand for billions of values."""
     waiting, size = [root] if root else [], 0
     while waiting:
         node = waiting.pop()
         size += 1 + len(node.value)
         if size > limits.YAML_EXPANDED:
-            raise InputError(
-                f"{path}: its aliases expand past the limit of {limits.YAML_EXPANDED:,} characters and values"
-            )
+            limit = f"{limits.YAML_EXPANDED:,} characters and values"
+            raise InputError(f"{path}: its aliases expand past the limit of {limit}")
         if not isinstance(node, yaml.ScalarNode):
             waiting += itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
 

@@ -20,7 +20,8 @@ _PATCHED = [(torch, "save"), (PIL.Image, "open"), (cv2, "imread"), (cv2, "imwrit
 
 
 @contextmanager
-def _contained() -> Iterator[None]:
+def _restoring_globals() -> Iterator[None]:
+    """Restore the environment, thread counts, print options and functions that Ultralytics changes on import."""
     environment = dict(os.environ)
     originals = [getattr(module, name) for module, name in _PATCHED]
     torch_threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
@@ -41,7 +42,7 @@ def _contained() -> Iterator[None]:
         vars(torch._tensor_str.PRINT_OPTS).update(torch_printing)
 
 
-with _contained():
+with _restoring_globals():
     from ultralytics.engine.results import Results
     from ultralytics.nn.modules import C2PSA, C3, OBB, SPPF, C2f, C3k2, Concat, Conv
     from ultralytics.nn.tasks import torch_safe_load
@@ -51,7 +52,7 @@ with _contained():
 
 
 def load_restricted(path: Path) -> dict[str, Any]:
-    """A checkpoint's content, unpickled with only tensors and known layer classes allowed."""
+    """Unpickle a checkpoint, allowing only tensors and known layer classes."""
     # Its loader drops quotes from a path, and downloads or deletes a file that has the bare name of one of its models.
     with tempfile.TemporaryDirectory() as folder:
         return torch_safe_load(str(shutil.copyfile(path, Path(folder, "checkpoint.pt"))), safe_only=True)[0]
