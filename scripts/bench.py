@@ -32,7 +32,7 @@ from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.loader import open_model, open_pipeline
 from yolo_obb.media.images import write_image
 from yolo_obb.media.sources import Sources
-from yolo_obb.nn.deploy import Decode, folded
+from yolo_obb.nn.deploy import Decode, fold_for_inference
 from yolo_obb.nn.graph import Network
 from yolo_obb.utils import files
 
@@ -43,7 +43,7 @@ class EagerDenseBackend(Backend):
     description = "eager PyTorch float32, dense head"
 
     def __init__(self, network: Network) -> None:
-        self.network = folded(network)
+        self.network = fold_for_inference(network)
         self.decode = Decode(self.network.head)
 
     @torch.inference_mode()

@@ -20,7 +20,7 @@ from yolo_obb.datasets.indexing import load_split
 from yolo_obb.evaluation.scoring import detect, score
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.loader import open_model
-from yolo_obb.nn.blocks.channel_gate import ChannelGate
+from yolo_obb.nn.blocks.attention import ChannelGate
 
 
 class WindowMean(nn.Module):

@@ -10,8 +10,8 @@ from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.media.drawing import cut_out
-from yolo_obb.training.augment import cropped
-from yolo_obb.training.batches import Batches, Place
+from yolo_obb.training.augment import crop_labels
+from yolo_obb.training.batches import Batches, BatchIndex
 from yolo_obb.training.images import TrainingImages
 
 GEOMETRY = {"mosaic": 0, "degrees": 180, "scale": 0.25, "flipud": 0.5}
@@ -37,7 +37,7 @@ def batches(tmp_path):
 @pytest.mark.parametrize("mosaic", [0, 1])
 @pytest.mark.parametrize("size", [{"imgsz": 320}, {"imgsz": (256, 384)}, {"imgsz": "native", "crop": 128, "zoom": 1.2}])
 def test_labels_follow_the_pixels(batches, size, mosaic):
-    batch = batches(mosaic=mosaic, **size)[Place(0, 0)]
+    batch = batches(mosaic=mosaic, **size)[BatchIndex(0, 0)]
     targets, limits, fills = batch.targets, batch.images.shape[2:0:-1], []
     for index, image in enumerate(batch.images.numpy()):
         own = targets.where(targets.images == index)
@@ -54,24 +54,24 @@ def test_labels_follow_the_pixels(batches, size, mosaic):
 
 
 def test_cropping_never_bends_a_box():
-    kept = cropped(boxes((-4, 100, 48, 20, 50), (4, 100, 48, 20, 50), (-40, 100, 48, 20, 50)), 200, 200, 0.4)
+    kept = crop_labels(boxes((-4, 100, 48, 20, 50), (4, 100, 48, 20, 50), (-40, 100, 48, 20, 50)), 200, 200, 0.4)
     assert to_rectangles(kept.corners) == pytest.approx(np.array([(-4, 100, 48, 20, 50), (4, 100, 48, 20, 50)]))
     assert kept.ignored.tolist() == [True, False]
 
 
 def test_a_model_that_trims_learns_the_part_of_a_cut_object_that_shows(batches):
     labels = boxes((-4, 100, 48, 20, 0), (-18, 50, 48, 20, 0), (-40, 100, 48, 20, 0))
-    kept = cropped(labels, 200, 200, 0.3, trims=True)
+    kept = crop_labels(labels, 200, 200, 0.3, trims=True)
     assert to_rectangles(kept.corners)[:, :4] == pytest.approx(np.array([(10, 100, 20, 20), (3, 50, 20, 6)]))
     assert kept.ignored.tolist() == [False, True]
     keys = {"imgsz": "native", "crop": 64, "degrees": 0, "scale": 0, "background": 0}
-    whole, cut = (batches(trim, **keys)[Place(0, 0)].targets.corners for trim in (False, True))
+    whole, cut = (batches(trim, **keys)[BatchIndex(0, 0)].targets.corners for trim in (False, True))
     assert whole.shape == cut.shape and (cut - 32).abs().mean() < (whole - 32).abs().mean()
 
 
 def test_the_closing_epochs_ease_the_augmentation(batches):
     crops = batches(imgsz="native", crop=160, background=0, scale=0.5, mixup=1, shadow=1, close_augment=0)
-    varied, plain = (crops[Place(0, 0, is_closing)] for is_closing in (False, True))
+    varied, plain = (crops[BatchIndex(0, 0, is_closing)] for is_closing in (False, True))
     assert len(set(to_rectangles(varied.targets.corners.numpy())[:, 2].round())) > 10
     assert set(to_rectangles(plain.targets.corners.numpy())[:, 2].round()) == {40, 60}
     assert plain.images.flatten(1).amax(1).min() == 255 > varied.images.flatten(1).amax(1).min()
@@ -79,7 +79,7 @@ def test_the_closing_epochs_ease_the_augmentation(batches):
 
 def test_crops_are_at_native_size_and_mostly_near_objects(batches):
     def sample(background):
-        return batches(imgsz="native", crop=96, scale=0, background=background, batch=100)[Place(0, 0)].targets
+        return batches(imgsz="native", crop=96, scale=0, background=background, batch=100)[BatchIndex(0, 0)].targets
 
     assert set(to_rectangles(sample(0).corners.numpy())[:, 2].round()) == {40, 60}
     assert len(sample(0).images.unique()) == 100
@@ -87,7 +87,7 @@ def test_crops_are_at_native_size_and_mostly_near_objects(batches):
 
 
 def test_mixup_keeps_both_samples_labels(batches):
-    batch = batches(imgsz=320, mixup=1, degrees=0, scale=0, translate=0)[Place(0, 0)]
+    batch = batches(imgsz=320, mixup=1, degrees=0, scale=0, translate=0)[BatchIndex(0, 0)]
     assert len(batch.targets.images) == 4 * 40
     assert ((batch.images[..., 0] > 90) & (batch.images[..., 0] < 165)).float().mean() > 0.015
 
@@ -96,13 +96,15 @@ def test_a_batch_depends_only_on_the_seed_and_its_place(batches):
     def pixels(place, seed=0):
         return batches(imgsz=96, seed=seed, batch=2, mosaic=0.5, hsv_v=0.5)[place].images
 
-    assert pixels(Place(1, 2)).equal(pixels(Place(1, 2)))
-    assert not any(pixels(Place(1, 2)).equal(other) for other in (pixels(Place(2, 2)), pixels(Place(1, 2), seed=1)))
+    assert pixels(BatchIndex(1, 2)).equal(pixels(BatchIndex(1, 2)))
+    assert not any(
+        pixels(BatchIndex(1, 2)).equal(other) for other in (pixels(BatchIndex(2, 2)), pixels(BatchIndex(1, 2), seed=1))
+    )
 
 
 def test_lodets_mixup_weighs_each_label_by_its_share(batches):
     targets = batches(imgsz=320, mixup=1, mixup_beta=1.5, mixup_weighted=True, degrees=0, scale=0, translate=0)[
-        Place(0, 0)
+        BatchIndex(0, 0)
     ].targets
     assert targets.weights.view(40, 4).sum(1).numpy() == pytest.approx(2)
     assert targets.weights.std() > 0.2
@@ -110,7 +112,7 @@ def test_lodets_mixup_weighs_each_label_by_its_share(batches):
 
 def test_multi_scale_redraws_the_size_every_ten_steps_and_scales_the_content(batches):
     made = batches(imgsz=400, multi_scale=(0.48, 0.96), batch=1, scale=0, degrees=0, translate=0)
-    drawn = [made[Place(0, step)] for step in range(0, 200, 5)]
+    drawn = [made[BatchIndex(0, step)] for step in range(0, 200, 5)]
     widths = [batch.images.shape[2] for batch in drawn]
     assert widths[::2] == widths[1::2]
     assert {192, 384} <= set(widths) <= set(range(192, 385, 32))

@@ -23,7 +23,7 @@ def test_encoding_then_decoding_returns_the_box(rectangle, first_corner, is_reve
     corners = torch.tensor(boxes(rectangle).corners).roll(first_corner, 1)
     hulls, slides, ratios = coder.encode(corners.flip(1) if is_reversed else corners)
     assert ratios * hulls[0, 2:].prod() == pytest.approx(rectangle[2] * rectangle[3])
-    from_four = coder.completed_slides(hulls, slides[:, :2], coder.diagonal_ratios(hulls, slides))
+    from_four = coder.complete_slides(hulls, slides[:, :2], coder.diagonal_ratios(hulls, slides))
     for values in (slides, from_four):
         assert iou_matrix(coder.to_corners(hulls, values).numpy(), corners.numpy())[0, 0] > 0.99
 

@@ -25,11 +25,10 @@ from yolo_obb.nn.heads import direct_coder
 from yolo_obb.nn.heads.direct import DirectOBB
 from yolo_obb.nn.losses import aligned_iou
 from yolo_obb.training.appearance import photometric_augment
-from yolo_obb.training.augment import Sample
+from yolo_obb.training.augment import Sample, paste_object
 from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.mining import HardNegatives
 from yolo_obb.training.muon import Muon
-from yolo_obb.training.pasting import with_object
 from yolo_obb.training.schedule import Schedule
 from yolo_obb.training.trainer import Trainer
 
@@ -111,7 +110,9 @@ def test_an_overflow_in_float16_skips_both_optimisers():
     trainer = Trainer(open_model(Path("fastdet.yaml")).network, settings, config.LossGains(), torch.device("cpu"))
     trainer._scaler = torch.amp.GradScaler("cpu")
     before = [tensor.clone() for tensor in trainer.network.parameters()]
-    trainer.learn(torch.from_numpy(noise(2, 64, 64)), targets_of([boxes((30, 30, 40, 16, 0))] * 2), (1, 1))
+    trainer.accumulate_gradients(
+        torch.from_numpy(noise(2, 64, 64)), targets_of([boxes((30, 30, 40, 16, 0))] * 2), (1, 1)
+    )
     next(trainer.network.parameters()).grad[0] = torch.nan
     trainer.update(Schedule(settings, 16, 1))
     torch.testing.assert_close(list(trainer.network.parameters()), before, atol=0, rtol=0)
@@ -122,7 +123,7 @@ def test_a_pasted_object_lies_in_its_label_and_covers_no_other():
     cv2.fillConvexPoly(source, ((label.corners[0] - 0.5) * 16).astype(np.int32), (255, 255, 255), shift=4)
     for seed in range(10):
         sample = Sample(np.zeros((256, 256, 3), np.uint8), boxes((128, 128, 200, 40, 0)))
-        pixels, labels = with_object(
+        pixels, labels = paste_object(
             sample, source, label, config.Train(degrees=180, scale=0.2), np.random.default_rng(seed)
         )
         lit = to_corners(

@@ -13,8 +13,7 @@ from torchvision.ops import deform_conv2d
 
 from yolo_obb.checkpoints.native import read_tensors
 from yolo_obb.nn.blocks.backbone import Backbone
-from yolo_obb.nn.blocks.channel_split import CSA, CSADRF
-from yolo_obb.nn.blocks.conditional import ConditionalConv
+from yolo_obb.nn.blocks.channel_split import CSA, CSADRF, ConditionalConv
 from yolo_obb.nn.blocks.deformable import DeformableDown, deformable_convolution
 
 

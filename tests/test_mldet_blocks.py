@@ -7,9 +7,8 @@ from torch import nn
 from torch.nn import functional as f
 from torch.testing import assert_close
 
-from yolo_obb.nn.blocks.assemble_disperse import AssembleDisperse
-from yolo_obb.nn.blocks.context_guided import C2fContextGuided
-from yolo_obb.nn.blocks.involution import LKCInvolution, involve
+from yolo_obb.nn.blocks.attention import AssembleDisperse, C2fContextGuided
+from yolo_obb.nn.blocks.involution import LKCInvolution, apply_involution
 from yolo_obb.nn.blocks.standard import SPPFX, SeparableConv
 
 
@@ -31,7 +30,7 @@ def naive_involution(x, kernels, size, stride):
 )
 def test_involution(size, stride, height, width):
     x, kernels = noise(2, 3, height, width), noise(2, size * size, height // stride, width // stride)
-    assert_close(involve(x, kernels, size, stride), naive_involution(x, kernels, size, stride))
+    assert_close(apply_involution(x, kernels, size, stride), naive_involution(x, kernels, size, stride))
 
 
 def test_lkc_involution():

@@ -16,7 +16,7 @@ from yolo_obb.config.architecture import read_architecture
 from yolo_obb.export.onnx import to_onnx
 from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.loader import describe
-from yolo_obb.nn.deploy import folded
+from yolo_obb.nn.deploy import fold_for_inference
 from yolo_obb.nn.graph import Network
 from yolo_obb.training.cpu import mixed_precision
 
@@ -108,7 +108,7 @@ def test_folding_and_onnx_keep_the_results(name):
     calibrate(network, noise(2, 96, 160))
     with torch.no_grad():
         images = noise(2, 96, 160)
-        for plain, fast in zip(network.eval()(images), folded(network)(images), strict=True):
+        for plain, fast in zip(network.eval()(images), fold_for_inference(network)(images), strict=True):
             torch.testing.assert_close(fast.scores, plain.scores, atol=1e-3, rtol=0)
     graph = to_onnx(network, describe(network, list("abc")))
     assert {node.domain for node in onnx.load_from_string(graph).graph.node} == {""}

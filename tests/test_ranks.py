@@ -36,7 +36,7 @@ def gradients():
         trainer = Trainer(network, config.Optimizer(amp=False), config.LossGains(), torch.device("cpu"))
         for module in network.modules():
             module.training = "Drop" not in type(module).__name__
-        trainer.learn(images[own], targets_of(labels[own], 2), (1, 1))
+        trainer.accumulate_gradients(images[own], targets_of(labels[own], 2), (1, 1))
         found[name] = torch.cat([tensor.grad.flatten() for tensor in network.parameters()])
         found[f"{name} statistics"] = torch.cat([tensor.flatten().float() for tensor in network.buffers()])
     return found
@@ -127,7 +127,7 @@ def test_forked_workers_change_nothing(brief):
 import sys
 from yolo_obb import config
 from yolo_obb.training import loading, run
-del loading._in_threads
+del loading._load_in_threads
 for workers in (0, 2):
     run.train_new(config.Train(workers=workers, name=str(workers), **{keys}))
 """

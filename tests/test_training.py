@@ -23,7 +23,7 @@ from yolo_obb.training.cpu import mixed_precision
 from yolo_obb.training.loop import TrainingLoop
 from yolo_obb.training.records import load_state
 from yolo_obb.training.schedule import Schedule
-from yolo_obb.training.stitching import grids, stitched, unstitched
+from yolo_obb.training.stitching import choose_grids, stitch, unstitch
 
 pytestmark = pytest.mark.usefixtures("no_compiling")
 LAST = Path("runs/train/exp/weights/last.safetensors")
@@ -129,7 +129,9 @@ main(["train", "resume=True", "epochs=2"])
     assert len(load_state(LAST.parents[1])["history"]) == 2
 
 
-@pytest.mark.parametrize("victim", ["yolo_obb.training.loop.Loop._train_epoch", "yolo_obb.modes.train.score_split"])
+@pytest.mark.parametrize(
+    "victim", ["yolo_obb.training.loop.TrainingLoop._train_epoch", "yolo_obb.modes.train.score_split"]
+)
 def test_a_run_that_ends_before_its_first_epoch_or_after_its_last_resumes(victim, command, brief, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -166,7 +168,7 @@ def test_the_papers_schedule():
         Schedule(config.Train(**recipe), recipe["batch"], 300, steps) for steps in (0, 999, 22_500, 45_000)
     )
     assert (start.warmup_fraction, start.accumulation, warm.warmup_fraction, warm.accumulation) == (0.001, 1, 1, 8)
-    assert (start.rate, middle.rate, end.rate) == pytest.approx((0.01, 0.006, 0.002))
+    assert (start.lr, middle.lr, end.lr) == pytest.approx((0.01, 0.006, 0.002))
     short = Schedule(config.Train(**recipe | {"epochs": 2}), recipe["batch"], 300, 60)
     assert (short.warmup_fraction, short.accumulation) == (1, 1)
 
@@ -237,12 +239,12 @@ def test_mixed_precision_gives_true_gradients_on_large_maps(shape, batch):
 @pytest.mark.parametrize(("batch", "expected"), [(16, [(2, 2), (4, 4)]), (24, [(2, 3), (3, 4)]), (7, [(1, 1)])])
 def test_stitching_keeps_each_crops_cells(batch, expected):
     crops = torch.rand(batch, 8, 12, 3)
-    assert grids(batch, 160) == expected
-    assert grids(batch, 640) == [(1, 1)]
+    assert choose_grids(batch, 160) == expected
+    assert choose_grids(batch, 640) == [(1, 1)]
     for grid in expected:
-        maps = torch.nn.functional.max_pool2d(stitched(crops, *grid).permute(0, 3, 1, 2), 4)
+        maps = torch.nn.functional.max_pool2d(stitch(crops, *grid).permute(0, 3, 1, 2), 4)
         assert maps.shape[2:] == (2 * grid[0], 3 * grid[1])
-        assert unstitched(maps, *grid).equal(torch.nn.functional.max_pool2d(crops.permute(0, 3, 1, 2), 4))
+        assert unstitch(maps, *grid).equal(torch.nn.functional.max_pool2d(crops.permute(0, 3, 1, 2), 4))
 
 
 def test_an_image_damaged_in_the_middle_costs_only_itself(command, brief):

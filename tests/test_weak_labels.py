@@ -19,14 +19,13 @@ from yolo_obb.geometry.boxes import REGION, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles, upright_boxes, upright_hulls
 from yolo_obb.nn.heads.anchor_free import OBB26
 from yolo_obb.nn.heads.csl import CSLHead
-from yolo_obb.nn.heads.direct import DirectOBB
-from yolo_obb.nn.heads.direct_softmax import DirectSoftmaxOBB
+from yolo_obb.nn.heads.direct import DirectOBB, DirectSoftmaxOBB
 from yolo_obb.nn.heads.dsc import DSCHead
-from yolo_obb.nn.heads.upright_labels import inscribed_rectangles, oriented_targets
-from yolo_obb.training.augment import Sample, cropped
-from yolo_obb.training.batches import Batches, Place, to_targets
+from yolo_obb.nn.heads.upright_labels import inscribed_rectangles, orient_targets
+from yolo_obb.training.appearance import simulate_night
+from yolo_obb.training.augment import Sample, crop_labels
+from yolo_obb.training.batches import Batches, BatchIndex, to_targets
 from yolo_obb.training.images import TrainingImages
-from yolo_obb.training.night import at_night
 
 FIVE = ["car", "van", "bus", "truck", "motorcycle"]
 HEAVY = Classes(["car", "bus", "truck"], {"heavy": [1, 2]})
@@ -172,7 +171,7 @@ def test_a_run_on_several_datasets_resumes_and_is_scored(two_sets, command):
 
 
 def test_a_class_that_a_dataset_does_not_label_is_hidden_in_its_images(two_sets):
-    batch = batches_of(f"{two_sets[0]},{two_sets[1]}", batch=16)[Place(0, 0)]
+    batch = batches_of(f"{two_sets[0]},{two_sets[1]}", batch=16)[BatchIndex(0, 0)]
     everywhere = batch.targets.where(batch.targets.corners.amax((1, 2)) > 1000)
     assert everywhere.images.tolist() == [n for n, file in enumerate(batch.files) if "coarse" in Path(file).parts]
     assert everywhere.ignored.all() and everywhere.possible.unique(dim=0).tolist() == [[True, False, False]]
@@ -185,7 +184,7 @@ def test_weight_zoom_and_settings_hold_for_one_dataset(crop, two_sets):
     settings = config.Train(imgsz="native", crop=crop, mosaic=0, scale=0, fliplr=0, batch=4)
     images = TrainingImages(load_split(dataset, "train"), settings, dataset.keys.datasets)
     batches = Batches(images, settings, Metadata(architecture={}, names=FIVE, stride=32))
-    drawn = [batches[Place(epoch, 0)] for epoch in range(60)]
+    drawn = [batches[BatchIndex(epoch, 0)] for epoch in range(60)]
     assert np.mean(["fine" in Path(file).parts for batch in drawn for file in batch.files]) == pytest.approx(
         0.75, abs=0.08
     )
@@ -230,14 +229,14 @@ def test_a_right_box_is_its_own_target(degrees, axes, monkeypatch):
     extent = np.ptp(boxes((0, 0, 40, 16, degrees)).corners[0], axis=0)
     monkeypatch.setattr(head, "decode", lambda *_: torch.tensor(truth.corners).float().expand(1, 4, 4, 2))
     label = to_targets([boxes((30, 30, *extent, axes), upright=True)], HEAVY)
-    target = oriented_targets(head, [torch.randn(1, 16, 8, 8)], label).corners.double().numpy()
+    target = orient_targets(head, [torch.randn(1, 16, 8, 8)], label).corners.double().numpy()
     assert iou_matrix(target, truth.corners)[0, 0] > 0.95
 
 
 def test_upright_labels_turn_the_images():
     label = boxes((80, 64, 40, 20, 0))
     for keys, spread in (({"boxes": "upright"}, (20, 35)), ({}, (0, 0.01))):
-        targets = batches_of(write_set("a", ["car"], label, **keys), batch=64)[Place(0, 0, True)].targets
+        targets = batches_of(write_set("a", ["car"], label, **keys), batch=64)[BatchIndex(0, 0, True)].targets
         assert spread[0] <= to_rectangles(targets.corners.numpy())[:, 4].std() < spread[1]
 
 
@@ -264,14 +263,14 @@ def test_a_label_teaches_what_it_knows_and_no_more(name):
 
 
 def test_a_region_far_larger_than_a_crop_still_hides_it():
-    assert len(cropped(boxes((900, 900, 2000, 2000, 0), classes=REGION, ignored=True), 96, 96, 0.4)) == 1
+    assert len(crop_labels(boxes((900, 900, 2000, 2000, 0), classes=REGION, ignored=True), 96, 96, 0.4)) == 1
 
 
 def test_night_darkens_daylight_and_leaves_thermal_alone():
     labels, random = boxes((48, 48, 40, 16, 0)), np.random.default_rng(0)
     day, thermal = np.full((96, 96, 3), (150, 160, 170), np.uint8), np.full((96, 96, 3), 160, np.uint8)
-    assert np.mean([at_night(Sample(day, labels), random).pixels.mean() for _ in range(20)]) < 100
-    assert np.array_equal(at_night(Sample(thermal, labels), random).pixels, thermal)
+    assert np.mean([simulate_night(Sample(day, labels), random).pixels.mean() for _ in range(20)]) < 100
+    assert np.array_equal(simulate_night(Sample(thermal, labels), random).pixels, thermal)
 
 
 # Scoring

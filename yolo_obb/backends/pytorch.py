@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.backend import Backend, Candidates
-from yolo_obb.nn.deploy import Decode, Score, folded
+from yolo_obb.nn.deploy import Decode, Score, fold_for_inference
 from yolo_obb.nn.graph import Network
 from yolo_obb.utils import distributed
 from yolo_obb.utils.errors import InputError
@@ -48,7 +48,7 @@ def cudnn_benchmark(tunes: bool = True) -> Iterator[None]:
 class PyTorchBackend(Backend):
     def __init__(self, network: Network, device: torch.device, half: bool | None = None) -> None:
         self._half = half_type(device) if (device.type == "cuda" if half is None else half) else None
-        network, self._device = folded(network).to(device), device
+        network, self._device = fold_for_inference(network).to(device), device
         self._score, self._decode = Score(network), Decode(copy.deepcopy(network.head))
         for layer in network.rows[:-1].modules() if self._half else ():
             if type(layer) is nn.Conv2d:  # or autocast would convert each kernel for each batch

@@ -11,7 +11,7 @@ from torch import nn
 from yolo_obb.backends.onnx import INPUTS, OUTPUTS, STAGE_BORDER, OnnxBackend, checksum
 from yolo_obb.config.metadata import CHECKSUM_KEY, METADATA_KEY, Metadata
 from yolo_obb.export.checking import EVERY_CELL, check, noise, probe
-from yolo_obb.nn.deploy import Decode, Score, folded
+from yolo_obb.nn.deploy import Decode, Score, fold_for_inference
 from yolo_obb.nn.graph import Network
 from yolo_obb.utils.errors import ExportError, first_line
 
@@ -21,7 +21,7 @@ Quantizer = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 def to_onnx(network: Network, metadata: Metadata) -> bytes:
     """In float32, and checked against PyTorch."""
-    network = folded(network)
+    network = fold_for_inference(network)
     graph = unchecked_onnx(network, metadata)
     check(lambda: OnnxBackend(graph), network, [probe(network, metadata)])
     return graph
@@ -30,7 +30,7 @@ def to_onnx(network: Network, metadata: Metadata) -> bytes:
 def unchecked_onnx(network: Network, metadata: Metadata, quantize: Quantizer = lambda score: score) -> bytes:
     """`narrow` gives the score stage fewer bits."""
     try:
-        model = _joined(folded(network), metadata.fixed_input, quantize)
+        model = _joined(fold_for_inference(network), metadata.fixed_input, quantize)
     except Exception as error:  # the exporter has many kinds
         raise ExportError(f"the model cannot be written as ONNX: {first_line(error):.300}") from error
     onnx.helper.set_model_props(model, {METADATA_KEY: metadata.model_dump_json(), CHECKSUM_KEY: checksum(model)})

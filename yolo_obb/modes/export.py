@@ -17,7 +17,7 @@ from yolo_obb.inference.views import Scaling
 from yolo_obb.loader import Model, open_model, use_plugins
 from yolo_obb.loader.runtimes import open_backend
 from yolo_obb.modes.runs import data_of
-from yolo_obb.nn.deploy import folded
+from yolo_obb.nn.deploy import fold_for_inference
 from yolo_obb.utils import console, files
 from yolo_obb.utils.cache import Cache
 from yolo_obb.utils.errors import InputError
@@ -52,7 +52,7 @@ def export(model: Model, settings: config.Export) -> Path:
     samples, quantize = [probe(network, metadata)], in_float16 if settings.half else lambda score: score
     if settings.int8:
         samples, quantize = _calibrated(model, settings, metadata)
-    network = folded(network)
+    network = fold_for_inference(network)
     graph = unchecked_onnx(network, metadata, quantize)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, name)

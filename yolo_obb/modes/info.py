@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from yolo_obb import config
 from yolo_obb.inference.views import Scaling
 from yolo_obb.loader import Model, open_model, use_plugins
-from yolo_obb.nn.deploy import Decode, Score, folded
+from yolo_obb.nn.deploy import Decode, Score, fold_for_inference
 from yolo_obb.nn.graph import Network
 from yolo_obb.utils import console
 from yolo_obb.utils.errors import InputError
@@ -63,7 +63,7 @@ def _parameters(module: nn.Module) -> int:
 
 def _measure(network: Network, height: int, width: int) -> tuple[list[str], int, int]:
     """Each row's output shape, and the FLOPs (two a multiply-add) of the two stages."""
-    network, shapes = folded(network), list[str]()
+    network, shapes = fold_for_inference(network), list[str]()
     for row in network.rows[:-1]:
         row.register_forward_hook(lambda module, inputs, output: shapes.append(_shape(output)))
     with FlopCounterMode(display=False) as scoring:

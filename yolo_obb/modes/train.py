@@ -11,7 +11,7 @@ from yolo_obb.modes.launching import is_needed, launch
 from yolo_obb.modes.runs import RUNS, best_weights, newest_run
 from yolo_obb.modes.val import score_split
 from yolo_obb.training.records import STATE_FILE, load_state
-from yolo_obb.training.run import train_new, train_on
+from yolo_obb.training.run import resume_training, train_new
 from yolo_obb.utils import console, distributed, files
 
 
@@ -23,7 +23,7 @@ def rank_command(settings: config.Train) -> dict[str, Any]:
     """The training alone, which every rank does."""
     if settings.resume:
         folder = distributed.on_rank_zero(lambda: _run_to_resume(settings))
-        run = train_on(settings, folder)
+        run = resume_training(settings, folder)
     else:
         run, folder = train_new(settings)
     keys = {"data": str(run.dataset.file), "plots": run.settings.plots, "device": str(run.device)}

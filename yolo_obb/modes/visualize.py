@@ -11,7 +11,7 @@ from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.media.drawing import feature_sheet
 from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import write_image
-from yolo_obb.nn.deploy import folded
+from yolo_obb.nn.deploy import fold_for_inference
 from yolo_obb.nn.graph import Network
 from yolo_obb.utils.errors import InputError, nearest
 
@@ -20,7 +20,7 @@ class FeatureMaps:
     """`rows` are names or numbers; with none, the rows that the head reads."""
 
     def __init__(self, network: Network, rows: list[str], pipeline: Pipeline) -> None:
-        self._network, self._pipeline = folded(network), pipeline
+        self._network, self._pipeline = fold_for_inference(network), pipeline
         *body, head = network.architecture.rows
         self._titles = [f"row{number}_{row.name or row.module}" for number, row in enumerate(body)]
         numbers = {word: number for number, row in enumerate(body) for word in (str(number), row.name) if word}

@@ -1,4 +1,4 @@
-"""A network as it runs after training: folded, and in two stages with the selection of cells between them."""
+"""Prepares a network for inference, in two stages: `Score` runs on every cell, and `Decode` on the best ones."""
 
 import copy
 
@@ -10,8 +10,8 @@ from yolo_obb.nn.graph import Network
 from yolo_obb.nn.heads.base import Head
 
 
-def folded(network: Network) -> Network:
-    """A copy for inference, with BatchNorm merged into the convolutions. Such a copy is returned as it is."""
+def fold_for_inference(network: Network) -> Network:
+    """Return a copy with BatchNorm merged into the convolutions. A folded network is returned as it is."""
     if network.is_folded:
         return network
     network = copy.deepcopy(network).eval().requires_grad_(False)
@@ -21,7 +21,10 @@ def folded(network: Network) -> Network:
 
 
 class Score(nn.Module):
-    """The first stage: images to each level's scores and features, in turn. It holds nearly all the arithmetic."""
+    """The first stage, which does nearly all the arithmetic.
+
+    It takes images, and returns a flat list: level 0's scores, level 0's features, level 1's scores, and so on.
+    """
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -32,9 +35,9 @@ class Score(nn.Module):
 
 
 class Decode(nn.Module):
-    """The second stage, always in float32: every box whose best score passes `conf`, however many there are.
+    """The second stage, always in float32. It decodes every box whose best score is above `conf`.
 
-    Returns each box's image (K,), corners (K, 4, 2) and class scores (K, classes).
+    It returns each box's image index (K,), corners (K, 4, 2) and class scores (K, classes).
     """
 
     def __init__(self, head: Head) -> None:
@@ -42,21 +45,19 @@ class Decode(nn.Module):
         self.head = head
 
     def forward(self, conf: Tensor, *levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The first cell is always selected, and filtered out at the end, because runtimes fail on empty tensors."""
         images, corners, scores, best_scores = [], [], [], []
         for level, (dense_scores, features) in enumerate(zip(levels[::2], levels[1::2], strict=True)):
             best = dense_scores.flatten(3).amax(3).flatten().float()
-            # The first cell always goes, and is filtered below: runtimes mishandle a head's reshapes of nothing.
-            chosen = torch.cat([best[:1] + 2, best[1:]]).gt(conf).nonzero()[:, 0]
+            selected = torch.cat([best[:1] + 2, best[1:]]).gt(conf).nonzero()[:, 0]
             rows, columns = features.shape[1:3]
-            cells = torch.stack([chosen % columns, chosen // columns % rows], 1).float()
-            own_features, own_scores = (
-                features.flatten(0, 2)[chosen].float(),
-                dense_scores.flatten(0, 2)[chosen].float(),
-            )
-            decoded = self.head.decode(level, own_features, cells)
-            images.append((chosen // (rows * columns))[:, None].expand(-1, decoded.shape[1]).flatten())
+            cells = torch.stack([selected % columns, selected // columns % rows], 1).float()
+            cell_features = features.flatten(0, 2)[selected].float()
+            cell_scores = dense_scores.flatten(0, 2)[selected].float()
+            decoded = self.head.decode(level, cell_features, cells)
+            images.append((selected // (rows * columns))[:, None].expand(-1, decoded.shape[1]).flatten())
             corners.append(decoded.flatten(0, 1))
-            scores.append(self.head.class_scores(level, own_features, own_scores).flatten(0, 1))
-            best_scores.append(own_scores.flatten(0, 1).amax(1))
+            scores.append(self.head.class_scores(level, cell_features, cell_scores).flatten(0, 1))
+            best_scores.append(cell_scores.flatten(0, 1).amax(1))
         passing = torch.cat(best_scores).gt(conf).nonzero()[:, 0]
         return torch.cat(images)[passing], torch.cat(corners)[passing], torch.cat(scores)[passing]

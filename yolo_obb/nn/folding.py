@@ -1,4 +1,4 @@
-"""Merging BatchNorm into convolutions, for inference."""
+"""Merges BatchNorm into convolutions, for inference."""
 
 import itertools
 
@@ -9,17 +9,20 @@ from yolo_obb.utils.upstream import Conv
 
 
 def fold(network: nn.Module) -> None:
-    """In place. A block may do more in a `fold()` method of its own."""
+    """Fold a network's norms, in place. A block may have a `fold()` method, which is called first."""
     for module in list(network.modules()):
-        if callable(own := getattr(module, "fold", None)):
-            own()
+        if callable(fold_block := getattr(module, "fold", None)):
+            fold_block()
     for module in list(network.modules()):
         if type(module).forward in (nn.Sequential.forward, Conv.forward):
             fold_norms(module)
 
 
 def fold_norms(parent: nn.Module) -> None:
-    """Merge each child norm into the convolution declared before it, which the caller knows to feed it alone."""
+    """Merge each child BatchNorm into the convolution declared just before it.
+
+    The caller must know that nothing else reads that convolution's output.
+    """
     for (name, convolution), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
         if type(convolution).forward is nn.Conv2d.forward and isinstance(norm, nn.BatchNorm2d):
             assert isinstance(convolution, nn.Conv2d)

@@ -35,18 +35,21 @@ def register(block: Block, name: str | None = None) -> Block:
 
 
 def is_built_in(name: str) -> bool:
+    """Return whether a registered block comes with this package, and not from a plugin."""
     return BLOCKS[name].__module__.startswith(("yolo_obb.nn.", "torch.nn.", "ultralytics."))
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
-    """Run the user's files, which call `register`."""
+    """Run the user's files, which call `register`.
+
+    The bytecode cache is not used, because it misses an edit made within the same second.
+    """
     for path in paths:
         spec = importlib.util.spec_from_file_location(f"yolo_obb_plugin_{path.stem}", path)
         if not path.is_file() or spec is None or spec.loader is None:
             raise InputError(f"plugins={path}: no such Python file")
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         try:
-            # Not through the bytecode cache, which misses an edit made within the same second.
             exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
         except Exception as error:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
@@ -55,7 +58,7 @@ def load_plugins(paths: Iterable[Path]) -> None:
 
 
 def source_files(names: Iterable[str]) -> list[Path] | None:
-    """The files that define the user's blocks. None if a block is unknown or has no file, as in a notebook."""
+    """Return the files that define these blocks, or None if one is unknown or has no file (as in a notebook)."""
     modules = {BLOCKS[name].__module__ if name in BLOCKS else "" for name in names}
     paths = {Path(getattr(sys.modules.get(module), "__file__", None) or "") for module in modules}
     return sorted(paths) if all(path.is_file() for path in paths) else None

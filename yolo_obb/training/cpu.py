@@ -11,25 +11,24 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # mallopt's keys
-_KEEPING = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0}
+_KEEP_MEMORY = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0}
 # Any call stops glibc from raising its thresholds by itself, so these are the values that it would have reached.
-_DEFAULT = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 65536}
+_RELEASE_MEMORY = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 65536}
 
 
 @contextmanager
 def mixed_precision(device: torch.device, half: torch.dtype | None) -> Iterator[None]:
-    needs_guard = half is not None and device.type == "cpu"
-    with (
-        torch.autocast(device.type, half, enabled=half is not None),
-        _UnusualInFloat32() if needs_guard else nullcontext(),
-    ):
+    """Run the enclosed code with autocast to `half`, or in float32 if that is None."""
+    guard = _Float32Fallback() if half is not None and device.type == "cpu" else nullcontext()
+    with torch.autocast(device.type, half, enabled=half is not None), guard:
         yield
 
 
-class _UnusualInFloat32(TorchFunctionMode):
-    """oneDNN has proper 16-bit backward kernels only for dense and plain depthwise convolutions.
+class _Float32Fallback(TorchFunctionMode):
+    """Runs dilated and grouped convolutions in float32, except for plain 3x3 depthwise ones.
 
-    Its fallback for the rest is slow, and in torch 2.14 gives a dilated kernel a garbage gradient on a large map.
+    oneDNN has no proper 16-bit backward kernels for them. Its fallback is slow, and in torch 2.14 it gives a dilated
+    kernel a wrong gradient on a large map.
     """
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
@@ -53,17 +52,20 @@ def _convolve(
 
 
 @contextmanager
-def reusing_memory() -> Iterator[None]:
-    """glibc hands each large tensor back to the system, and page faults then take a sixth of a step on a CPU."""
+def reuse_memory() -> Iterator[None]:
+    """Make glibc keep freed memory for reuse.
+
+    By default it returns each large tensor to the system, and page faults then take a sixth of a step on a CPU.
+    """
     if platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
-    for option, value in _KEEPING.items():
+    for option, value in _KEEP_MEMORY.items():
         libc.mallopt(option, value)
     try:
         yield
     finally:
-        for option, value in _DEFAULT.items():
+        for option, value in _RELEASE_MEMORY.items():
             libc.mallopt(option, value)
         libc.malloc_trim(0)

@@ -14,23 +14,27 @@ from yolo_obb.nn.losses import mean_over_ranks
 from yolo_obb.utils import distributed
 
 
-def shared(module: nn.Module, device: torch.device) -> nn.Module:
+def wrap_ddp(module: nn.Module, device: torch.device) -> nn.Module:
+    """Wrap a module in DistributedDataParallel, if there are several ranks.
+
+    It looks for unused parameters, because a plugin's block may leave some out of a step. Its warnings about speed are
+    silenced, because every rank would print them.
+    """
     if distributed.world_size() == 1:
         return module
     distributed.process_group()
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    # Each of these is advice on speed, which would be printed by every rank.
     warnings.filterwarnings("ignore", ".*(find_unused_parameters=True was|Grad strides do not match|broadcast_buffers)")
-    # A plugin's block may leave parameters out of a step.
     return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
 
 
 def sync_batch_norm() -> AbstractContextManager:
-    return _JointBatchNorm() if distributed.world_size() > 1 else nullcontext()
+    """Return a context in which BatchNorm takes its statistics from the batches of all ranks."""
+    return _SyncBatchNorm() if distributed.world_size() > 1 else nullcontext()
 
 
-class _Mean(torch.autograd.Function):
+class _MeanOverRanks(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
         return mean_over_ranks(values)
@@ -40,12 +44,15 @@ class _Mean(torch.autograd.Function):
         return mean_over_ranks(gradients[0])
 
 
-class _JointBatchNorm(TorchFunctionMode):
-    """torch's SyncBatchNorm runs only on GPUs, and would replace timm's norms, which hold their activation."""
+class _SyncBatchNorm(TorchFunctionMode):
+    """Replaces calls to `batch_norm` during training.
+
+    torch's SyncBatchNorm runs only on GPUs, and it would replace timm's norms, which contain their activation.
+    """
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        is_ours = func is functional.batch_norm and (kwargs or {}).get("training")
-        return (_batch_norm if is_ours else func)(*args, **(kwargs or {}))
+        is_training_norm = func is functional.batch_norm and (kwargs or {}).get("training")
+        return (_batch_norm if is_training_norm else func)(*args, **(kwargs or {}))
 
 
 def _batch_norm(
@@ -59,9 +66,9 @@ def _batch_norm(
     eps: float,
 ) -> Tensor:
     axes, shape = [0, *range(2, input.ndim)], (-1, *[1] * (input.ndim - 2))
-    own_variance, own_mean = (one.double() for one in torch.var_mean(input.float(), axes, correction=0))
-    mean, square = _Mean.apply(torch.stack([own_mean, own_variance + own_mean**2]))
-    mean, variance = mean.float(), (square - mean**2).float()
+    local_variance, local_mean = (moment.double() for moment in torch.var_mean(input.float(), axes, correction=0))
+    mean, mean_square = _MeanOverRanks.apply(torch.stack([local_mean, local_variance + local_mean**2]))
+    mean, variance = mean.float(), (mean_square - mean**2).float()
     if running_mean is not None and running_var is not None:
         values = distributed.world_size() * input.numel() / input.shape[1]
         running_mean.lerp_(mean.detach(), momentum)

@@ -1,4 +1,4 @@
-"""Makes an epoch's batches, here or in workers."""
+"""Loads an epoch's batches: in this thread, in worker threads or in worker processes."""
 
 import math
 import shutil
@@ -14,42 +14,50 @@ import cv2
 import torch
 from torch.utils.data import DataLoader
 
-from yolo_obb.training.batches import Batch, Batches, Place
+from yolo_obb.training.batches import Batch, Batches, BatchIndex
 from yolo_obb.utils.prefetch import prefetch
 
 
-def load(batches: Batches, places: list[Place], workers: int, pinned: bool) -> Iterator[Batch]:
+def load_batches(batches: Batches, indices: list[BatchIndex], workers: int, pinned: bool) -> Iterator[Batch]:
+    """Return an iterator over the batches at `indices`, in order.
+
+    Forked workers are best: they share the cached images, but not the interpreter's lock. Threads are used where
+    forking is unsafe: outside Linux, and once a CPU inference runtime is loaded, because a child would lack its
+    threads.
+    """
     if not workers:
-        return map(batches.__getitem__, places)
-    # Forked workers share the images in memory, and not the interpreter's lock. But a child would lack the threads
-    # of a CPU inference runtime, and other systems cannot fork safely at all.
+        return map(batches.__getitem__, indices)
     can_fork = sys.platform == "linux" and not sys.modules.keys() & {"onnxruntime", "openvino"}
     if not can_fork or not _has_shared_memory(batches, workers):
-        return _in_threads(batches, places, workers)
+        return _load_in_threads(batches, indices, workers)
     # Making the first batch here loads the compiled code once, for all the workers.
-    return chain([batches[places[0]]], _in_processes(batches, places[1:], workers, pinned))
+    return chain([batches[indices[0]]], _load_in_processes(batches, indices[1:], workers, pinned))
 
 
 def _has_shared_memory(batches: Batches, workers: int) -> bool:
-    """Batches pass through it, and a container may have as little as 64 MB."""
+    """Return whether shared memory has room for the workers' batches. A container may have only 64 MB."""
     batch_bytes = 3 * batches.settings.batch * math.prod(batches.size) * batches.settings.multi_scale[1] ** 2
     return Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4 * workers * batch_bytes
 
 
-def _in_processes(batches: Batches, places: list[Place], workers: int, pinned: bool) -> Iterator[Batch]:
-    # With a generator of its own, it leaves the one that dropout draws from alone.
-    keys: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": "fork", "generator": torch.Generator()}
-    loader = DataLoader(batches, batch_size=None, sampler=places, pin_memory=pinned, **keys)
+def _load_in_processes(batches: Batches, indices: list[BatchIndex], workers: int, pinned: bool) -> Iterator[Batch]:
+    """Load in forked workers. The loader has its own random generator, so it does not change what dropout draws."""
+    options: dict[str, Any] = {
+        "num_workers": workers,
+        "multiprocessing_context": "fork",
+        "generator": torch.Generator(),
+    }
+    loader = DataLoader(batches, batch_size=None, sampler=indices, pin_memory=pinned, **options)
     threads = cv2.getNumThreads()
-    cv2.setNumThreads(0)  # a child would wait for a pool whose threads it does not have
+    cv2.setNumThreads(0)  # A forked child would wait for OpenCV's threads, which it does not have.
     try:
         return iter(loader)
     finally:
         cv2.setNumThreads(threads)
 
 
-def _in_threads(batches: Batches, places: list[Place], workers: int) -> Iterator[Batch]:
+def _load_in_threads(batches: Batches, indices: list[BatchIndex], workers: int) -> Iterator[Batch]:
     with ThreadPoolExecutor(workers) as pool:
-        jobs = prefetch((pool.submit(batches.__getitem__, place) for place in places), workers)
+        jobs = prefetch((pool.submit(batches.__getitem__, index) for index in indices), workers)
         with closing(jobs):
             yield from (job.result() for job in jobs)

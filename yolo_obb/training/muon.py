@@ -6,12 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
-_ADAM_SIZE = 0.2  # the RMS of AdamW's updates; matching it lets the two share a learning rate and a decay
+_COEFFICIENTS, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5  # of the Newton-Schulz method
+_ADAMW_RMS = 0.2  # the RMS of AdamW's updates; matching it lets the two share a learning rate and a decay
 
 
 class Muon(torch.optim.Optimizer):
-    """timm's and PyTorch's always use bfloat16. On an AVX2 processor, timm's step takes 200 ms and this one 14."""
+    """The Muon optimiser, which computes in `dtype`.
+
+    timm's and PyTorch's always use bfloat16. On an AVX2 processor, timm's step takes 200 ms and this one takes 14.
+    """
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float, dtype: torch.dtype) -> None:
         super().__init__(groups, {"lr": lr, "beta": momentum})
@@ -27,24 +30,25 @@ class Muon(torch.optim.Optimizer):
             for kernels in by_shape.values():
                 self._update(kernels, group["lr"], group["beta"], group["weight_decay"])
 
-    def _update(self, kernels: list[Tensor], rate: float, beta: float, decay: float) -> None:
+    def _update(self, kernels: list[Tensor], lr: float, beta: float, decay: float) -> None:
+        """Update kernels of one shape together, with Nesterov momentum."""
         # With channels last, as kernels are stored, these are views.
         gradients = torch.stack([kernel.grad.movedim(1, -1).flatten(1) for kernel in kernels])  # type: ignore[union-attr]
         state = self.state[kernels[0]]
         if not state:
             state["momentum"] = torch.zeros_like(gradients)
-        updates = _orthogonal(gradients.lerp_(state["momentum"].lerp_(gradients, 1 - beta), beta).to(self._dtype))
-        size = rate * _ADAM_SIZE * max(updates.shape[1:]) ** 0.5
+        updates = _orthogonalize(gradients.lerp_(state["momentum"].lerp_(gradients, 1 - beta), beta).to(self._dtype))
+        step_size = lr * _ADAMW_RMS * max(updates.shape[1:]) ** 0.5
         for kernel, update in zip(kernels, updates, strict=True):
             stored = kernel.movedim(1, -1)
-            stored.mul_(1 - rate * decay).sub_(update.reshape(stored.shape), alpha=size)
+            stored.mul_(1 - lr * decay).sub_(update.reshape(stored.shape), alpha=step_size)
 
 
-def _orthogonal(matrices: Tensor) -> Tensor:
-    """Newton-Schulz iterations, which bring every singular value near 1."""
+def _orthogonalize(matrices: Tensor) -> Tensor:
+    """Bring the singular values of (N, rows, columns) matrices near 1, by Newton-Schulz iterations."""
     if matrices.shape[1] > matrices.shape[2]:
-        return _orthogonal(matrices.mT).mT
-    a, b, c = _QUINTIC
+        return _orthogonalize(matrices.mT).mT
+    a, b, c = _COEFFICIENTS
     matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(_ITERATIONS):
         gram = matrices @ matrices.mT

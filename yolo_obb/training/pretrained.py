@@ -1,7 +1,6 @@
-"""A run's first weights: the matching layers of another model, a backbone's from ImageNet, or none."""
+"""Loads a run's initial weights: the matching layers of another model, or a backbone's ImageNet weights."""
 
 import zipfile
-from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -17,33 +16,33 @@ from yolo_obb.utils.errors import InputError
 _Tensors = dict[str, Tensor]
 
 
-def start_weights(network: Network, model: Model, choice: bool | Path) -> set[str]:
-    """Follow `pretrained=`. Returns the fingerprints of the images that the donor was trained on."""
-    backbones = [load for row in network.rows if (load := getattr(row, "load_pretrained", None))]
+def load_initial_weights(network: Network, model: Model, choice: bool | Path) -> set[str]:
+    """Load the weights that `pretrained=` asks for. Return the fingerprints of the images that they were trained on."""
+    backbone_loaders = [load for row in network.rows if (load := getattr(row, "load_pretrained", None))]
     file = choice if isinstance(choice, Path) else None
     if not choice:
         return set()
     if file and not file.is_file():
         raise InputError(f"pretrained={file}: no such file")
-    is_for_backbones = bool(backbones) and not _is_detector(file) if file else not model.has_weights
+    is_for_backbones = bool(backbone_loaders) and not _is_detector(file) if file else not model.has_weights
     if is_for_backbones:
-        for load in backbones:
+        for load in backbone_loaders:
             load(file)
         return set()
     pretrained = open_model(file) if file else model
     if not pretrained.has_weights:
         raise InputError(f"pretrained={file}: name a weights file, such as best.safetensors")
-    copied, left = transfer(network, pretrained.architecture, pretrained.tensors())
+    copied, not_loaded = transfer(network, pretrained.architecture, pretrained.tensors())
     if not copied:
         raise InputError(f"pretrained={pretrained.path}: none of its layers matches {model.name}")
     console.say(f"Loaded {copied} of {len(network.state_dict())} tensors from {pretrained.path}")
-    for line in left:
+    for line in not_loaded:
         console.say(f"  not loaded: {line}")
     return set(pretrained.metadata.trained_on.split()) if pretrained.path.suffix == ".safetensors" else set()
 
 
 def _is_detector(file: Path) -> bool:
-    """As opposed to a classifier's bare tensors."""
+    """Return whether a weights file holds a detector, and not a classifier's bare tensors."""
     if file.suffix == ".safetensors":
         return native.is_ours(file)
     if file.suffix != ".pt" or not zipfile.is_zipfile(file):
@@ -53,33 +52,34 @@ def _is_detector(file: Path) -> bool:
 
 
 def transfer(network: Network, pretrained: Architecture, tensors: _Tensors) -> tuple[int, list[str]]:
-    """Copy in what fits. Returns the number of tensors copied, and a line for each row that was not filled."""
+    """Copy the pretrained tensors that fit. Return their number, and a line about each row that was not fully loaded.
+
+    A layer is copied whole or not at all, because a BatchNorm's statistics are wrong after a different convolution.
+    """
     rows = network.architecture.rows
-    ours, theirs = _by_row(network.state_dict(), len(rows)), _by_row(tensors, len(pretrained.rows))
-    partners = dict(_aligned(rows, ours, pretrained.rows, theirs))
-    copied, left = 0, []
-    for number, row in enumerate(rows):
-        offered = theirs[partners[number]] if number in partners else {}
-        # A layer goes whole or not at all: a BatchNorm's statistics mean nothing behind another convolution.
-        unfit = {
-            _layer(name)
-            for name, own in ours[number].items()
-            if name not in offered or offered[name].shape != own.shape
-        }
-        fitting = [name for name in ours[number] if _layer(name) not in unfit]
-        for name in fitting:
-            ours[number][name].copy_(offered[name])
-        copied += len(fitting)
-        if unfit:
-            left.append(f"row {number} ({row.name or row.module}): {', '.join(sorted(unfit)) if fitting else 'all'}")
-    return copied, left
+    targets, sources = _group_by_row(network.state_dict(), len(rows)), _group_by_row(tensors, len(pretrained.rows))
+    pairs = _pair_rows(rows, targets, pretrained.rows, sources)
+    copied, not_loaded = 0, []
+    for number, (row, target) in enumerate(zip(rows, targets, strict=True)):
+        source = sources[pairs[number]] if number in pairs else {}
+        matching = [name for name, tensor in target.items() if name in source and source[name].shape == tensor.shape]
+        skipped = {_layer_name(name) for name in target if name not in matching}
+        loadable = [name for name in target if _layer_name(name) not in skipped]
+        for name in loadable:
+            target[name].copy_(source[name])
+        copied += len(loadable)
+        if skipped:
+            layers = ", ".join(sorted(skipped)) if loadable else "all"
+            not_loaded.append(f"row {number} ({row.name or row.module}): {layers}")
+    return copied, not_loaded
 
 
-def _layer(tensor_name: str) -> str:
+def _layer_name(tensor_name: str) -> str:
+    """Return the name of a tensor's layer. A convolution and its BatchNorm count as one layer."""
     return f".{tensor_name}".rpartition(".")[0].removesuffix(".conv").removesuffix(".bn").lstrip(".")
 
 
-def _by_row(tensors: _Tensors, count: int) -> list[_Tensors]:
+def _group_by_row(tensors: _Tensors, count: int) -> list[_Tensors]:
     rows: list[_Tensors] = [{} for _ in range(count)]
     for name, tensor in tensors.items():
         _, number, rest = name.split(".", 2)
@@ -87,32 +87,30 @@ def _by_row(tensors: _Tensors, count: int) -> list[_Tensors]:
     return rows
 
 
-def _aligned(
-    rows: list[Row], ours: list[_Tensors], pretrained_rows: list[Row], theirs: list[_Tensors]
-) -> Iterator[tuple[int, int]]:
-    """Pair rows by name, and otherwise as a diff would, so that an inserted row does not shift the rest."""
+def _pair_rows(
+    rows: list[Row], targets: list[_Tensors], old_rows: list[Row], sources: list[_Tensors]
+) -> dict[int, int]:
+    """Map row numbers to those of the pretrained model.
 
-    def outlines(rows: list[Row], tensors: list[_Tensors]) -> list[str | frozenset]:
-        shapes = (frozenset((name, tensor.shape) for name, tensor in row.items()) for row in tensors)
-        return [shape or row.module for row, shape in zip(rows, shapes, strict=True)]
-
-    def common(first: list, second: list) -> Iterator[tuple[int, int]]:
-        for block in SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks():
-            yield from ((block.a + offset, block.b + offset) for offset in range(block.size))
-
-    diff = SequenceMatcher(None, outlines(rows, ours), outlines(pretrained_rows, theirs), autojunk=False)
-    for kind, start, end, pretrained_start, pretrained_end in diff.get_opcodes():
+    Rows with the same name and block are paired. The others are aligned as a diff would do it, so that an inserted row
+    does not shift the rest: first by their tensors' shapes, and then by their blocks.
+    """
+    pairs: dict[int, int] = {}
+    diff = SequenceMatcher(None, _signatures(rows, targets), _signatures(old_rows, sources), autojunk=False)
+    for kind, start, end, old_start, old_end in diff.get_opcodes():
         if kind == "equal":
-            yield from zip(range(start, end), range(pretrained_start, pretrained_end), strict=True)
+            pairs.update(zip(range(start, end), range(old_start, old_end), strict=True))
             continue
-        modules = (
-            [row.module for row in rows[start:end]],
-            [row.module for row in pretrained_rows[pretrained_start:pretrained_end]],
-        )
-        yield from ((start + i, pretrained_start + j) for i, j in common(*modules))
-    if pretrained_rows[-1].module == "Detect":  # Ultralytics' upright head has the box branch of its oriented ones
-        yield len(rows) - 1, len(pretrained_rows) - 1
-    named = {(row.name, row.module): number for number, row in enumerate(pretrained_rows) if row.name}
-    yield from (
-        (number, named[row.name, row.module]) for number, row in enumerate(rows) if (row.name, row.module) in named
-    )
+        modules, old_modules = ([row.module for row in part] for part in (rows[start:end], old_rows[old_start:old_end]))
+        for first, old_first, size in SequenceMatcher(None, modules, old_modules, autojunk=False).get_matching_blocks():
+            pairs.update((start + first + i, old_start + old_first + i) for i in range(size))
+    if old_rows[-1].module == "Detect":  # Ultralytics' upright head has the same box branch as its oriented ones.
+        pairs[len(rows) - 1] = len(old_rows) - 1
+    named = {(row.name, row.module): number for number, row in enumerate(old_rows) if row.name}
+    return pairs | {i: named[row.name, row.module] for i, row in enumerate(rows) if (row.name, row.module) in named}
+
+
+def _signatures(rows: list[Row], tensors: list[_Tensors]) -> list[str | frozenset]:
+    """Describe each row by the names and shapes of its tensors, or by its block if it has none."""
+    shapes = (frozenset((name, tensor.shape) for name, tensor in row.items()) for row in tensors)
+    return [shape or row.module for row, shape in zip(rows, shapes, strict=True)]

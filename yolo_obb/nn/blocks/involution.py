@@ -1,3 +1,5 @@
+"""Involution: a convolution whose kernel differs at each position, and is the same for all channels."""
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -6,21 +8,21 @@ from yolo_obb.nn.registry import register
 from yolo_obb.utils.upstream import Conv
 
 
-def involve(x: Tensor, kernels: Tensor, size: int, stride: int) -> Tensor:
-    """Apply one kernel a position to all channels: (B, C, H, W) and (B, size * size, h, w) give (B, C, h, w).
+def apply_involution(x: Tensor, kernels: Tensor, size: int, stride: int) -> Tensor:
+    """Apply (B, size * size, h, w) kernels to a (B, C, H, W) feature map, and return a (B, C, h, w) one.
 
-    Each kernel row becomes a banded matrix that multiplies a row of the map. That is `size` matrix products, where
-    the direct form is `size * size` passes over the map.
+    Each kernel row becomes a banded matrix that multiplies a row of the map. That takes `size` matrix products, where
+    the direct form takes `size * size` passes over the map.
     """
     batch, _, rows, columns = kernels.shape
     margin = size // 2
     padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, margin, margin, margin, margin))
     width = padded.shape[2]
     taps = kernels.reshape(batch, size, size, rows, columns).permute(1, 0, 3, 4, 2)
-    # Rows that are written `stride` too long, and read back at their true length, each slip `stride` to the right.
+    # Pad each row `stride` too long, then reshape to the true width. Each row then starts `stride` further right.
     skewed = functional.pad(taps, (0, width + stride - size)).flatten(3)[..., : columns * width]
     bands = skewed.reshape(size, batch, rows, columns, width)
-    top_rows = torch.arange(rows, device=x.device) * stride  # gathered, since OpenVINO's strided slice is slow
+    top_rows = torch.arange(rows, device=x.device) * stride  # OpenVINO gathers faster than it slices by stride
     total = bands[0] @ padded.index_select(1, top_rows)
     for row in range(1, size):
         total = total + bands[row] @ padded.index_select(1, top_rows + row)
@@ -50,4 +52,4 @@ class LKCInvolution(nn.Module):
         reduced = self.reduce(x)
         vertical, horizontal = self.vertical(reduced), self.horizontal(reduced)
         mixed = self.mix(torch.cat([vertical, self.square(reduced), horizontal], 1)) + vertical + horizontal
-        return involve(x, self.generate(mixed), self.kernel, self.stride)
+        return apply_involution(x, self.generate(mixed), self.kernel, self.stride)

@@ -1,10 +1,12 @@
-"""FastDet's blocks. Each folds into one dense convolution and a ReLU, which every runtime runs at its peak."""
+"""FastDet's blocks. Each folds into one dense convolution and a ReLU, which is what runtimes run fastest."""
 
 import torch
 from torch import Tensor, nn
 
 from yolo_obb.nn.folding import fold_norms
 from yolo_obb.nn.registry import register
+
+_RESIDUAL_INIT_SCALE = 0.3  # A deep stack then starts close to the identity, and learns sooner.
 
 
 @register
@@ -16,14 +18,15 @@ class Plain(nn.Module):
         self.conv = nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False)
         self.bn = nn.BatchNorm2d(out_channels)
         self.has_shortcut = in_channels == out_channels and stride == 1
-        if self.has_shortcut:  # a deep stack then starts out shallow, and learns sooner
-            nn.init.constant_(self.bn.weight, 0.3)
+        if self.has_shortcut:
+            nn.init.constant_(self.bn.weight, _RESIDUAL_INIT_SCALE)
 
     def forward(self, feature_map: Tensor) -> Tensor:
-        mixed = self.bn(self.conv(feature_map))
-        return (mixed.add_(feature_map) if self.has_shortcut else mixed).relu_()
+        output = self.bn(self.conv(feature_map))
+        return (output.add_(feature_map) if self.has_shortcut else output).relu_()
 
     def fold(self) -> None:
+        """Merge the BatchNorm and the shortcut into the convolution, for inference."""
         fold_norms(self)
         if self.has_shortcut:
             middle = self.conv.kernel_size[0] // 2
@@ -33,7 +36,10 @@ class Plain(nn.Module):
 
 @register
 class Stem(Plain):
-    """A 6x6 convolution of stride 4. It reads each two pixels as one of six channels, which is twice as fast."""
+    """A 6x6 convolution of stride 4.
+
+    It reads two neighbouring pixels as one with six channels, which is twice as fast.
+    """
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(in_channels, out_channels, stride=4)
@@ -47,7 +53,7 @@ class Stem(Plain):
 
 @register
 class AddCoarse(nn.Module):
-    """From [fine, coarse]: the coarse map, brought to the fine one's channels and size, is added to it."""
+    """Takes [fine, coarse] feature maps. It brings the coarse one to the fine one's shape, and adds them."""
 
     def __init__(self, in_channels: list[int], in_stride: list[int]) -> None:
         super().__init__()

@@ -1,4 +1,7 @@
-"""Ultralytics' standard blocks, and small variants of them."""
+"""Ultralytics' standard blocks, and small variants of them.
+
+The wrappers give the arguments the names that the graph builder fills in: see `register`.
+"""
 
 from torch import nn
 
@@ -38,7 +41,7 @@ def c3k2(
     expansion: float = 0.5,
     attention: bool = False,
 ) -> nn.Module:
-    nested = nested or architecture.scale in ("m", "l", "x")  # as Ultralytics' parser has it
+    nested = nested or architecture.scale in ("m", "l", "x")  # Ultralytics' parser does the same.
     return upstream.C3k2(in_channels, out_channels, repeats, nested, expansion, attention)
 
 
@@ -50,7 +53,7 @@ def sppf(
     in_channels: int, out_channels: int, kernel: int = 5, pools: int = 3, residual: bool | None = None
 ) -> nn.Module:
     block = upstream.SPPF(in_channels, out_channels, kernel, pools, bool(residual))
-    if residual is None:  # rows from before YOLO26 have an activation that the class has since lost
+    if residual is None:  # Models older than YOLO26 have an activation here, which the class no longer has.
         block.cv1.act = nn.SiLU()
     return block
 

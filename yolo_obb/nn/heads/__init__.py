@@ -1,3 +1,6 @@
-"""Heads. Nothing outside this package asks which one a model has."""
+"""The detection heads.
 
-from yolo_obb.nn.heads import anchor_free, csl, direct, direct_softmax, dsc  # noqa: F401
+Importing a file registers its heads. No code outside this package asks which head a model has.
+"""
+
+from yolo_obb.nn.heads import anchor_free, csl, direct, dsc

@@ -1,4 +1,4 @@
-"""What every head offers to the trainer and to inference."""
+"""The interface that every head offers to training and to inference."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -23,11 +23,12 @@ class Targets(NamedTuple):
     corners: Tensor  # (N, 4, 2) rectangles whose first edge is the long one
     classes: Tensor  # (N,) for a coarse label, the first of its classes
     weights: Tensor  # (N,)
-    ignored: Tensor  # (N,) neither object nor background
-    possible: Tensor  # (N, classes) bool: what a label may be; for an ignored one, the classes that it may hide
+    ignored: Tensor  # (N,) bool: it is neither an object nor background
+    possible: Tensor  # (N, classes) bool: the classes that it may be; if ignored, the classes to ignore there
     upright: Tensor  # (N,) its angle is unknown. A head's `loss` gets such a label as an oriented box.
 
     def where(self, index: Tensor) -> "Targets":
+        """Return the labels that a mask or an index selects."""
         return Targets(*(column[index] for column in self))
 
     def to(self, device: torch.device) -> "Targets":
@@ -35,13 +36,19 @@ class Targets(NamedTuple):
 
 
 class Head(nn.Module, ABC):
-    """Scores every cell, and decodes boxes only for the cells that are asked for."""
+    """Scores every cell, and decodes boxes only for the cells that are asked for.
 
-    # Each loss term's default gain. A training key of the same name replaces it.
+    `gains` has the default gain of each loss term. A training key of the same name replaces it.
+
+    `is_summed_over_batch` multiplies the loss by the batch size, as the recipes of YOLOv5 and later assume.
+
+    `has_exclusive_classes` says that a box's class scores add up to its objectness, so that they may be summed.
+
+    `predicts_angles` is False for a head that gives only upright boxes.
+    """
+
     gains: dict[str, float]
-    # Whether the gradient is that of the loss times the batch size, as YOLOv5's and later recipes assume.
     is_summed_over_batch = True
-    # Whether a box's class scores are shares of one objectness score, and so can be added up.
     has_exclusive_classes = False
     predicts_angles = True
 
@@ -54,14 +61,17 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def decode(self, level: int, features: Tensor, cells: Tensor) -> Tensor:
-        """(K, channels) features of the cells at (K, 2) column and row, to (K, boxes a cell, 4, 2) pixel corners."""
+        """Return (K, boxes a cell, 4, 2) corners in pixels, from the (K, channels) features of K cells.
+
+        `cells` is (K, 2): the column and the row of each.
+        """
 
     @abstractmethod
     def loss(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
-        """Each term named in `gains`, as a float32 mean over the batch, without its gain."""
+        """Return each term named in `gains`, as a float32 mean over the batch, without its gain."""
 
     def class_scores(self, level: int, features: Tensor, scores: Tensor) -> Tensor:
-        """The (K, boxes a cell, classes) scores of selected cells, from their features and their `Level.scores`."""
+        """Return the (K, boxes a cell, classes) scores of K cells, from their features and `Level.scores`."""
         return scores
 
     def adapt(self, corners: Array) -> str | None:

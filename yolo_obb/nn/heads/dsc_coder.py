@@ -1,4 +1,4 @@
-"""How LO-Det's head writes a box: its upright hull, and four vertices that slide along the hull's sides.
+"""LO-Det's box coding: the upright bounding box (the hull), and four vertices that slide along its sides.
 
         a1 w
       +------p1----------+
@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 UPRIGHT_RATIO = 0.8  # a box that fills more of its hull is taken to be the hull
-_LARGEST_EXPONENT = 6.0
-_TIE = 1e-4  # tilts the search for extreme vertices, so that an upright box has one encoding
+_MAX_LOG_SCALE = 6.0  # limits the log of a side over its anchor's, so that exp() stays finite
+_TIE_BREAK = 1e-4  # tilts the search for extreme vertices, so that an upright box has one encoding
 
 
 class Encoded(NamedTuple):
@@ -28,10 +28,10 @@ class Encoded(NamedTuple):
 
 
 def encode(corners: Tensor) -> Encoded:
-    """(N, 4, 2) rectangles."""
+    """Encode (N, 4, 2) rectangles as hulls, slides and area ratios."""
     low, high = corners.amin(1), corners.amax(1)
     local, size = corners - low[:, None], (high - low).clamp(min=0.01)
-    directions = corners.new_tensor([[-_TIE, -1], [1, -_TIE], [_TIE, 1], [-1, _TIE]])
+    directions = corners.new_tensor([[-_TIE_BREAK, -1], [1, -_TIE_BREAK], [_TIE_BREAK, 1], [-1, _TIE_BREAK]])
     extreme = (directions @ local.mT).argmax(2)
     top, right, bottom, left = (local.gather(1, extreme[..., None].expand(-1, -1, 2)) / size[:, None]).unbind(1)
     slides = torch.stack([top[:, 0], right[:, 1], 1 - bottom[:, 0], 1 - left[:, 1]], 1)
@@ -40,17 +40,17 @@ def encode(corners: Tensor) -> Encoded:
 
 
 def to_corners(hulls: Tensor, slides: Tensor) -> Tensor:
-    """(..., 4) hulls and slides to (..., 4, 2) corners."""
+    """Convert (..., 4) hulls and slides to (..., 4, 2) corners."""
     a1, a2, a3, a4 = (slides - 0.5).unbind(-1)
     half = torch.full_like(a1, 0.5)
-    places = torch.stack([torch.stack([a1, half, -a3, -half], -1), torch.stack([-half, a2, half, -a4], -1)], -1)
-    return hulls[..., None, :2] + places * hulls[..., None, 2:]
+    offsets = torch.stack([torch.stack([a1, half, -a3, -half], -1), torch.stack([-half, a2, half, -a4], -1)], -1)
+    return hulls[..., None, :2] + offsets * hulls[..., None, 2:]
 
 
 def decode_hulls(logits: Tensor, cells: Tensor, anchors: Tensor, stride: int, overshoot: float) -> Tensor:
-    """(..., 4) logits to hulls in pixels. A centre may lie `overshoot` of a cell outside its own."""
+    """Convert (..., 4) logits to hulls in pixels. A centre may lie up to `overshoot` cells outside its cell."""
     centres = (logits[..., :2].sigmoid() * (1 + 2 * overshoot) - overshoot + cells) * stride
-    return torch.cat([centres, logits[..., 2:].clamp(max=_LARGEST_EXPONENT).exp() * anchors], -1)
+    return torch.cat([centres, logits[..., 2:].clamp(max=_MAX_LOG_SCALE).exp() * anchors], -1)
 
 
 def m_sigmoid(logits: Tensor) -> Tensor:
@@ -68,14 +68,14 @@ def hard_sigmoid(logits: Tensor) -> Tensor:
 
 
 def diagonal_ratios(hulls: Tensor, slides: Tensor) -> Tensor:
-    """(..., 2) b1 and b2."""
+    """Return the (..., 2) diagonal ratios b1 and b2 of (..., 4) hulls and slides."""
     size = hulls[..., 2:]
-    lean = size * (1 - slides[..., :2] - slides[..., 2:])
-    return size.flip(-1) / (size.flip(-1).square() + lean.square() + 1e-9).sqrt()
+    skew = size * (1 - slides[..., :2] - slides[..., 2:])
+    return size.flip(-1) / (size.flip(-1).square() + skew.square() + 1e-9).sqrt()
 
 
-def completed_slides(hulls: Tensor, first_two: Tensor, diagonals: Tensor) -> Tensor:
-    """All four slides from a1, a2, b1 and b2. Exact for rectangles, whose slides give their diagonals' lean."""
+def complete_slides(hulls: Tensor, first_two: Tensor, diagonals: Tensor) -> Tensor:
+    """Compute all four slides from a1, a2, b1 and b2. The result is exact for rectangles."""
     aspect = torch.stack([hulls[..., 3] / hulls[..., 2], hulls[..., 2] / hulls[..., 3]], -1)
-    lean = (1 - 2 * first_two).sign() * aspect * (diagonals.clamp(1e-3, 1).pow(-2) - 1).sqrt()
-    return torch.cat([first_two, (1 - first_two - lean).clamp(0, 1)], -1)
+    skew = (1 - 2 * first_two).sign() * aspect * (diagonals.clamp(1e-3, 1).pow(-2) - 1).sqrt()
+    return torch.cat([first_two, (1 - first_two - skew).clamp(0, 1)], -1)

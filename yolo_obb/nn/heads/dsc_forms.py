@@ -1,4 +1,7 @@
-"""What LO-Det's head says about a box beyond its hull: the paper's head, its options and its ablations."""
+"""The forms of LO-Det's head: the paper's, its options and its ablations.
+
+A form predicts `values` numbers for each box, besides its hull. `dsc_coder` has a drawing of hulls and slides.
+"""
 
 from collections.abc import Callable
 
@@ -9,10 +12,11 @@ from torch.nn.functional import smooth_l1_loss
 from yolo_obb.nn.heads import dsc_coder as coder
 
 Squash = Callable[[Tensor], Tensor]
+_SMOOTH_L1_BETA = 1 / 9
 
 
 class Upright:
-    """The hull alone."""
+    """Predicts only the hull."""
 
     values, overshoot = 0, 0.0
     gains: dict[str, float] = {}
@@ -21,15 +25,16 @@ class Upright:
         self.squash = squash
 
     def slides(self, logits: Tensor, hulls: Tensor) -> Tensor:
+        """Convert (..., values) logits to (..., 4) slides."""
         return torch.zeros_like(hulls)
 
-    def losses(self, logits: Tensor, hulls: Tensor, labels: coder.Encoded, image_share: Tensor) -> dict[str, Tensor]:
-        """Each term for each positive slot."""
+    def losses(self, logits: Tensor, hulls: Tensor, labels: coder.Encoded, relative_area: Tensor) -> dict[str, Tensor]:
+        """Return each loss term for M matches, as (M,). `relative_area` is the hull's area over the image's."""
         return {}
 
 
 class Gliding(Upright):
-    """Four slides and the area ratio."""
+    """Predicts the four slides and the area ratio, as Gliding Vertex does."""
 
     values, overshoot = 5, 0.025
     gains = {"slide": 1.0, "ratio": 16.0}
@@ -37,10 +42,10 @@ class Gliding(Upright):
     def slides(self, logits: Tensor, hulls: Tensor) -> Tensor:
         return self.squash(logits[..., :4]) * (coder.hard_sigmoid(logits[..., 4:]) <= coder.UPRIGHT_RATIO)
 
-    def losses(self, logits: Tensor, hulls: Tensor, labels: coder.Encoded, image_share: Tensor) -> dict[str, Tensor]:
+    def losses(self, logits: Tensor, hulls: Tensor, labels: coder.Encoded, relative_area: Tensor) -> dict[str, Tensor]:
         return {
-            "slide": (1 + image_share) * _smooth(self.slides(logits, hulls), labels.slides).sum(1),
-            "ratio": _smooth(coder.hard_sigmoid(logits[:, 4]), labels.ratios),
+            "slide": (1 + relative_area) * _smooth_l1(self.slides(logits, hulls), labels.slides).sum(1),
+            "ratio": _smooth_l1(coder.hard_sigmoid(logits[:, 4]), labels.ratios),
         }
 
 
@@ -49,23 +54,23 @@ class Constrained(Gliding):
 
     gains = Gliding.gains | {"diagonal": 1.0}
 
-    def losses(self, logits: Tensor, hulls: Tensor, labels: coder.Encoded, image_share: Tensor) -> dict[str, Tensor]:
+    def losses(self, logits: Tensor, hulls: Tensor, labels: coder.Encoded, relative_area: Tensor) -> dict[str, Tensor]:
         diagonal = _diagonal_loss(coder.diagonal_ratios(hulls, self.slides(logits, hulls)), labels)
-        return super().losses(logits, hulls, labels, image_share) | {"diagonal": diagonal}
+        return super().losses(logits, hulls, labels, relative_area) | {"diagonal": diagonal}
 
 
 class FourValue(Upright):
-    """As the paper's text has it: two slides and the two diagonal ratios, from which the other slides follow."""
+    """Follows the paper's text: it predicts two slides and the two diagonal ratios, and computes the other slides."""
 
     values, overshoot = 4, 0.025
     gains = {"slide": 1.0, "diagonal": 1.0}
 
     def slides(self, logits: Tensor, hulls: Tensor) -> Tensor:
-        return coder.completed_slides(hulls, self.squash(logits[..., :2]), logits[..., 2:].sigmoid())
+        return coder.complete_slides(hulls, self.squash(logits[..., :2]), logits[..., 2:].sigmoid())
 
-    def losses(self, logits: Tensor, hulls: Tensor, labels: coder.Encoded, image_share: Tensor) -> dict[str, Tensor]:
+    def losses(self, logits: Tensor, hulls: Tensor, labels: coder.Encoded, relative_area: Tensor) -> dict[str, Tensor]:
         return {
-            "slide": (1 + image_share) * _smooth(self.squash(logits[:, :2]), labels.slides[:, :2]).sum(1),
+            "slide": (1 + relative_area) * _smooth_l1(self.squash(logits[:, :2]), labels.slides[:, :2]).sum(1),
             "diagonal": _diagonal_loss(logits[:, 2:].sigmoid(), labels),
         }
 
@@ -74,10 +79,10 @@ FORMS = {"dsc": Constrained, "gliding": Gliding, "four-value": FourValue, "uprig
 SQUASHES: dict[str, Squash] = {"m-sigmoid": coder.m_sigmoid, "ideal": coder.ideal_m_sigmoid, "sigmoid": torch.sigmoid}
 
 
-def _smooth(predicted: Tensor, wanted: Tensor) -> Tensor:
-    return smooth_l1_loss(predicted, wanted, reduction="none", beta=1 / 9)
+def _smooth_l1(predicted: Tensor, target: Tensor) -> Tensor:
+    return smooth_l1_loss(predicted, target, reduction="none", beta=_SMOOTH_L1_BETA)
 
 
 def _diagonal_loss(predicted: Tensor, labels: coder.Encoded) -> Tensor:
-    wanted = coder.diagonal_ratios(labels.hulls, labels.slides)
-    return (_smooth(predicted, wanted) / wanted.clamp(min=0.01)).sum(1)
+    target = coder.diagonal_ratios(labels.hulls, labels.slides)
+    return (_smooth_l1(predicted, target) / target.clamp(min=0.01)).sum(1)
