@@ -14,7 +14,7 @@ from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.synthetic import Scene
 from yolo_obb.export.checking import noise
 from yolo_obb.geometry.boxes import Boxes
-from yolo_obb.geometry.overlap import areas, nms, trimmed
+from yolo_obb.geometry.overlap import areas, nms, trim_to_frame
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.geometry.tiles import visible_fractions
 from yolo_obb.inference.backend import Backend, Candidates
@@ -84,7 +84,7 @@ def test_voting_averages_close_boxes_and_keeps_rectangles():
 
 def test_trimming_keeps_the_angle_and_all_that_shows():
     found = boxes((5, 50, 40, 16, 0), (50, 50, 40, 16, 30), (-4, 100, 48, 20, 50), (-99, 0, 40, 16, 0))
-    cut = trimmed(found.corners, 200, 200)
+    cut = trim_to_frame(found.corners, 200, 200)
     assert to_rectangles(cut[:2]) == pytest.approx(np.array([(12.5, 50, 25, 16, 0), (50, 50, 40, 16, 30)]))
     shown = [visible_fractions(corners, (0, 0, 200, 200)) * areas(corners) for corners in (found.corners, cut)]
     assert shown[1] == pytest.approx(shown[0])

@@ -1,1 +1,1 @@
-"""Scoring detections against labels."""
+"""Scores detections against labels: `matching` pairs them, `metrics` computes AP, and `scoring` runs a whole split."""

@@ -1,4 +1,4 @@
-"""Which detections are hits, by the rules of VOC2012."""
+"""Matches detections to labels, by the rules of Pascal VOC 2012."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,15 @@ from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.overlap import areas, overlaps_by_image
 from yolo_obb.geometry.rectangles import to_rectangles, upright_boxes
 
-THRESHOLDS = np.linspace(0.5, 0.95, 10)
+THRESHOLDS = np.linspace(0.5, 0.95, 10)  # of IoU
 TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, 0, -1
-_INSIDE = 0.5  # of a detection's area: with more in ignored regions, it is no false alarm
+_IGNORED_FRACTION = 0.5  # a detection with more of its area in ignored regions is not a false positive
 
 
 class Pairs(NamedTuple):
-    """Detections and labels that overlap enough to match at some threshold, in the detections' order."""
+    """The indices of detections and labels that overlap enough to match, sorted by detection, with their IoU."""
 
-    found: Array
+    detection: Array
     label: Array
     overlap: Array
 
@@ -25,94 +25,111 @@ class Pairs(NamedTuple):
         return Pairs(*(column[index] for column in self))
 
     def best_for_each_detection(self) -> "Pairs":
-        """Of equal overlaps, the first label wins."""
-        starts = np.flatnonzero(np.diff(self.found, prepend=-1))
-        most = np.maximum.reduceat(self.overlap, starts)
-        is_most = self.overlap == most.repeat(np.diff(starts, append=len(self.found)))
-        labels = np.minimum.reduceat(np.where(is_most, self.label, np.iinfo(np.int64).max), starts)
-        return Pairs(self.found[starts], labels, most)
+        """Keep the pair with the highest overlap for each detection. In a tie, the first label wins."""
+        starts = np.flatnonzero(np.diff(self.detection, prepend=-1))
+        highest = np.maximum.reduceat(self.overlap, starts)
+        is_highest = self.overlap == highest.repeat(np.diff(starts, append=len(self.detection)))
+        labels = np.minimum.reduceat(np.where(is_highest, self.label, np.iinfo(np.int64).max), starts)
+        return Pairs(self.detection[starts], labels, highest)
 
 
-def best_first(scores: Array, starts: Array) -> Array | slice:
-    """The order that sorts each image's detections by falling score. Most come that way."""
+def order_by_score(scores: Array, starts: Array) -> Array | slice:
+    """Return the index that sorts each image's detections by falling score. Usually they are sorted already."""
     if np.isin(np.flatnonzero(np.diff(scores) > 0) + 1, starts).all():
         return slice(None)
     return np.lexsort((-scores, np.arange(len(starts) - 1, dtype=np.uint16).repeat(np.diff(starts))))
 
 
-def close_pairs(found: Boxes, found_starts: Array, labels: Boxes, label_starts: Array, measure: Overlap) -> Pairs:
-    """An upright label is held against a detection's upright hull, since it says nothing of the angle."""
-    kinds = []
+def find_close_pairs(detections: Boxes, starts: Array, labels: Boxes, label_starts: Array, measure: Overlap) -> Pairs:
+    """Find the detections and labels, of any class, whose overlap reaches the lowest threshold.
+
+    An upright label has no angle, so it is compared with the detection's upright hull.
+    """
+    pairs_by_kind = []
     for is_upright in np.unique(labels.upright).tolist() or [False]:
-        corners = upright_boxes(found.corners) if is_upright else found.corners
-        touching = overlaps_by_image(corners, found_starts, labels.corners, label_starts)
+        corners = upright_boxes(detections.corners) if is_upright else detections.corners
+        touching = overlaps_by_image(corners, starts, labels.corners, label_starts)
         pairs = Pairs(touching.first, touching.second, touching.iou)
         if measure == "probiou":
-            pairs = pairs._replace(overlap=probiou(corners[pairs.found], labels.corners[pairs.label]))
-        kinds.append(pairs.where((pairs.overlap >= THRESHOLDS[0]) & (labels.upright[pairs.label] == is_upright)))
-    if len(kinds) == 1:
-        return kinds[0]
-    both = Pairs(*map(np.concatenate, zip(*kinds, strict=True)))
-    return both.where(np.argsort(both.found, kind="stable"))
+            pairs = pairs._replace(overlap=probiou(corners[pairs.detection], labels.corners[pairs.label]))
+        is_close = pairs.overlap >= THRESHOLDS[0]
+        pairs_by_kind.append(pairs.where(is_close & (labels.upright[pairs.label] == is_upright)))
+    if len(pairs_by_kind) == 1:
+        return pairs_by_kind[0]
+    both = Pairs(*map(np.concatenate, zip(*pairs_by_kind, strict=True)))
+    return both.where(np.argsort(both.detection, kind="stable"))
 
 
-def in_regions(found: Boxes, found_starts: Array, regions: Boxes, region_starts: Array, members: Array) -> Array:
-    """Which detections lie mostly in regions that may hold their class. `members` is that of `Classes`."""
-    if not len(regions):
-        return np.zeros(len(found), bool)
-    pairs = overlaps_by_image(found.corners, found_starts, regions.corners, region_starts)
-    shared = pairs.shared * members[regions.classes[pairs.second], found.classes[pairs.first]]
-    return np.bincount(pairs.first, shared, len(found)) > _INSIDE * areas(found.corners)
+def in_regions(detections: Boxes, starts: Array, regions: Boxes, region_starts: Array, members: Array) -> Array:
+    """Return a mask of the detections that lie mostly in ignored regions which may hold their class.
 
-
-def judge(found: Boxes, labels: Boxes, pairs: Pairs) -> Array:
-    """A (detections, thresholds) table of verdicts. Within an image, `found` is sorted by falling score.
-
-    A detection takes the label of its class that it overlaps most. It is a false alarm if a better one took that
-    label, and unjudged if the label is ignored.
+    `members` is `Classes.members`.
     """
-    best = pairs.where(found.classes[pairs.found] == labels.classes[pairs.label]).best_for_each_detection()
+    if not len(regions):
+        return np.zeros(len(detections), bool)
+    pairs = overlaps_by_image(detections.corners, starts, regions.corners, region_starts)
+    shared = pairs.shared * members[regions.classes[pairs.second], detections.classes[pairs.first]]
+    return np.bincount(pairs.first, shared, len(detections)) > _IGNORED_FRACTION * areas(detections.corners)
+
+
+def match_detections(detections: Boxes, labels: Boxes, pairs: Pairs) -> Array:
+    """Return (detections, thresholds) outcomes: TRUE_POSITIVE, FALSE_POSITIVE or IGNORED.
+
+    Each image's detections must be sorted by falling score. A detection takes the label of its class that it overlaps
+    most. It is a false positive if a better detection took that label, and is ignored if the label is.
+
+    This works without a loop. `passed` counts the thresholds that a detection's overlap reaches, and `taken` is the
+    highest such count among better detections of the same label. The detection is a true positive at the thresholds
+    from `taken` up to `passed`.
+    """
+    best = pairs.where(detections.classes[pairs.detection] == labels.classes[pairs.label]).best_for_each_detection()
     passed = np.searchsorted(THRESHOLDS, best.overlap, side="right")
-    # With each label's detections together, best first, one is a hit at the thresholds that none before it passed.
     order = np.argsort(best.label, kind="stable")
-    lift = best.label[order] * (len(THRESHOLDS) + 1)
+    label_offset = best.label[order] * (len(THRESHOLDS) + 1)  # restarts the running maximum at each label
     taken = np.zeros(len(order), int)
-    taken[order[1:]] = (np.maximum.accumulate(passed[order] + lift)[:-1] - lift[1:]).clip(0)
+    taken[order[1:]] = (np.maximum.accumulate(passed[order] + label_offset)[:-1] - label_offset[1:]).clip(0)
     is_ignored, levels = labels.ignored[best.label, None], np.arange(len(THRESHOLDS))
-    verdicts = np.full((len(found), len(THRESHOLDS)), FALSE_POSITIVE, np.int8)
-    verdicts[best.found] = (levels < passed[:, None]) * np.where(is_ignored, np.int8(IGNORED), levels >= taken[:, None])
-    return verdicts
+    outcomes = np.full((len(detections), len(THRESHOLDS)), FALSE_POSITIVE, np.int8)
+    if_passed = np.where(is_ignored, np.int8(IGNORED), levels >= taken[:, None])
+    outcomes[best.detection] = (levels < passed[:, None]) * if_passed
+    return outcomes
 
 
-def confusions(
-    found: Boxes, labels: Boxes, pairs: Pairs, shown: Array, excused: Array, background: int
+def confusion_entries(
+    detections: Boxes, labels: Boxes, pairs: Pairs, is_confident: Array, in_region: Array, background: int
 ) -> tuple[Array, Array]:
-    """The predicted and the true class of each `shown` detection and each missed label, matched across classes."""
-    best = pairs.where(shown[pairs.found]).best_for_each_detection()
-    counted = shown.copy()
-    counted[best.found[labels.ignored[best.label]]] = False
+    """Return the predicted and the true class of each confident detection and each missed label.
+
+    Boxes are matched whatever their classes. `background` is the class number that stands for no match.
+    """
+    best = pairs.where(is_confident[pairs.detection]).best_for_each_detection()
+    counted = is_confident.copy()
+    counted[best.detection[labels.ignored[best.label]]] = False
     taken = best.where(np.unique(best.label, return_index=True)[1])
-    truth = np.full(len(found), background)
-    truth[taken.found] = labels.classes[taken.label]
-    counted &= ~excused | (truth != background)
+    truth = np.full(len(detections), background)
+    truth[taken.detection] = labels.classes[taken.label]
+    counted &= ~in_region | (truth != background)
     missed = ~labels.ignored
     missed[taken.label] = False
-    return (
-        np.concatenate([found.classes[counted], np.full(missed.sum(), background)]),
-        np.concatenate([truth[counted], labels.classes[missed]]),
-    )
+    predicted = np.concatenate([detections.classes[counted], np.full(missed.sum(), background)])
+    return predicted, np.concatenate([truth[counted], labels.classes[missed]])
 
 
 def probiou(first: Array, second: Array) -> Array:
-    """One minus the Hellinger distance between paired boxes, taken as Gaussians. It cannot see a square's angle."""
-    (centre_a, spread_a), (centre_b, spread_b) = _gaussians(first), _gaussians(second)
-    spread, offset = (spread_a + spread_b) / 2, (centre_a - centre_b)[..., None]
-    apart = (offset * np.linalg.solve(spread, offset)).sum((1, 2)) / 8
-    unlike = np.log(np.linalg.det(spread) / np.sqrt(np.linalg.det(spread_a) * np.linalg.det(spread_b))) / 2
-    return 1 - np.sqrt((1 - np.exp(-apart - unlike)).clip(0))
+    """Return ProbIoU for two (N, 4, 2) sets of paired boxes: 1 minus the Hellinger distance of their Gaussians.
+
+    It does not depend on the angle of a square.
+    """
+    (centre_a, covariance_a), (centre_b, covariance_b) = _to_gaussians(first), _to_gaussians(second)
+    covariance, offset = (covariance_a + covariance_b) / 2, (centre_a - centre_b)[..., None]
+    centre_term = (offset * np.linalg.solve(covariance, offset)).sum((1, 2)) / 8
+    mean_determinant = np.sqrt(np.linalg.det(covariance_a) * np.linalg.det(covariance_b))
+    shape_term = np.log(np.linalg.det(covariance) / mean_determinant) / 2
+    return 1 - np.sqrt((1 - np.exp(-centre_term - shape_term)).clip(0))
 
 
-def _gaussians(corners: Array) -> tuple[Array, Array]:
+def _to_gaussians(corners: Array) -> tuple[Array, Array]:
+    """Return the (N, 2) mean and (N, 2, 2) covariance of a uniform distribution over each box."""
     rectangles = to_rectangles(corners)
     cos, sin = np.cos(np.radians(rectangles[:, 4])), np.sin(np.radians(rectangles[:, 4]))
     axes = np.stack([cos, -sin, sin, cos], 1).reshape(-1, 2, 2) * rectangles[:, None, 2:4]

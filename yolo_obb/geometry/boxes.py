@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
-REGION = -1  # the class of an ignored label that marks an area, with any number of objects in it
+REGION = -1  # the class of an ignored region: an area that may hold any number of objects
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,14 +21,12 @@ class Boxes:
     corners: Array  # (N, 4, 2) float64
     classes: Array  # (N,) int64
     scores: Array  # (N,) float64: a detection's confidence, or a label's weight in the loss
-    ignored: Array  # (N,) bool: a label that is neither a hit nor a miss
-    upright: Array  # (N,) bool: a label that gives an object's extent along its edges, but not the object's angle
+    ignored: Array  # (N,) bool: a label that is not scored, such as a difficult object
+    upright: Array  # (N,) bool: the label is an upright box, so the object's angle is unknown
 
     def __post_init__(self) -> None:
-        count = len(self.classes)
-        if self.corners.shape != (count, 4, 2) or not count == len(self.scores) == len(self.ignored) == len(
-            self.upright
-        ):
+        lengths = {len(self.classes), len(self.scores), len(self.ignored), len(self.upright)}
+        if len(lengths) > 1 or self.corners.shape != (len(self.classes), 4, 2):
             raise ValueError(f"columns disagree: {[column.shape for column in self._columns()]}")
 
     @classmethod
@@ -40,7 +38,7 @@ class Boxes:
         ignored: ArrayLike = False,
         upright: ArrayLike = False,
     ) -> Self:
-        """Boxes from anything array-like. A single value fills its column."""
+        """Make boxes from anything array-like. A single value fills its whole column."""
         corners = np.asarray(corners, np.float64).reshape(-1, 4, 2)
         count = len(corners)
         return cls(
@@ -53,6 +51,7 @@ class Boxes:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """Concatenate several sets of boxes."""
         if len(parts) <= 1:
             return parts[0] if parts else cls.of()
         return cls(*map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
@@ -61,7 +60,10 @@ class Boxes:
         return replace(self, **columns)
 
     def where(self, mask: Array, starts: Array) -> tuple[Self, Array]:
-        """For the boxes of several images, which begin at `starts`: those in `mask`, and where each image's begin."""
+        """Filter the boxes of several images by `mask`. Return the kept boxes and their new `starts`.
+
+        `starts` is (images + 1,): the boxes of image `i` are `self[starts[i] : starts[i + 1]]`.
+        """
         return (self, starts) if mask.all() else (self[mask], np.append(0, mask.cumsum())[starts])
 
     def __len__(self) -> int:

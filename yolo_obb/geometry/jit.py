@@ -10,6 +10,8 @@ Function = TypeVar("Function", bound=Callable)
 
 
 class _LazyKernel:
+    """A function that Numba compiles, or loads from its cache, at the first call."""
+
     uses_cache = True
 
     def __init__(self, function: Callable) -> None:
@@ -27,13 +29,16 @@ class _LazyKernel:
         return numba.njit(self._function, nogil=True)
 
     def __call__(self, *arguments: Any) -> Any:
+        """Run the kernel. If its cache is damaged, delete the cache and compile again.
+
+        This process then works without a cache, and the next one fills it again.
+        """
         try:
             return self.dispatcher(*arguments)
-        except Exception as error:  # a damaged cache can raise anything, before any machine code is loaded
-            is_ours = self.dispatcher.signatures and not isinstance(error, OSError)
-            if is_ours or not (folder := self.dispatcher.stats.cache_path):
+        except Exception as error:  # a damaged cache can raise any error, before the kernel has a signature
+            is_kernel_error = self.dispatcher.signatures and not isinstance(error, OSError)
+            if is_kernel_error or not (folder := self.dispatcher.stats.cache_path):
                 raise
-        # This process compiles without the cache, and the next one fills it again.
         for index in Path(folder).glob("*.nbi"):
             with suppress(OSError):
                 index.unlink()
@@ -47,4 +52,5 @@ _kernels: list[_LazyKernel] = []
 
 
 def jit(function: Function) -> Function:
+    """Mark a function to be compiled by Numba. It runs without the GIL."""
     return cast(Function, _LazyKernel(function))

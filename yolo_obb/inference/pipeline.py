@@ -15,7 +15,7 @@ from yolo_obb.config import precedence
 from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets.classes import finer_classes
 from yolo_obb.geometry.boxes import Array, Boxes
-from yolo_obb.geometry.overlap import nms, trimmed
+from yolo_obb.geometry.overlap import nms, trim_to_frame
 from yolo_obb.geometry.tiles import merge_tiles
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.inference.results import Result
@@ -95,7 +95,7 @@ class Pipeline:
                 if view.is_last:
                     boxes = merge_tiles(found, np.array(windows), self.iou, self._across_classes)
                     if self.metadata.inference.trim:
-                        boxes = boxes.replace(corners=trimmed(boxes.corners, *job.frame.shape))
+                        boxes = boxes.replace(corners=trim_to_frame(boxes.corners, *job.frame.shape))
                     yield job, boxes
                     found, windows = [], []
 

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from yolo_obb import config
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.boxes import REGION, Array, Boxes
-from yolo_obb.geometry.overlap import trimmed
+from yolo_obb.geometry.overlap import trim_to_frame
 from yolo_obb.geometry.tiles import visible_fractions
 
 _SHORTEST_LENGTH = 5  # pixels; shorter labels are ignored, as in the paper's code
@@ -56,7 +56,7 @@ def cropped(labels: Boxes, height: int, width: int, least_visible: float, trims:
     # An ignored region can be far larger than the frame, so any part of it counts.
     shows = visible > np.where(labels.classes == REGION, 0, _FAINTEST_TRACE)
     if trims:
-        labels = labels.replace(corners=trimmed(labels.corners, height, width))
+        labels = labels.replace(corners=trim_to_frame(labels.corners, height, width))
     lengths = np.linalg.norm(np.diff(labels.corners[:, :3], axis=1), axis=2).max(1)
     is_centred = affine.within(labels.corners.mean(1), (width, height))
     is_usable = is_centred & (visible >= least_visible) & (lengths > _SHORTEST_LENGTH)
