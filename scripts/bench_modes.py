@@ -104,7 +104,7 @@ def tracking(bench: Bench) -> None:
 
 
 def crowd(bench: Bench) -> None:
-    labels, owners = bench.split.boxes, bench.split.owners
+    labels, owners = bench.split.boxes, bench.split.image_indices
     chosen = np.flatnonzero((labels.classes == 0) & (abs(to_rectangles(labels.corners)[:, 2] - 60) < 10))[:2000]
     centres = labels.corners.mean(1, keepdims=True)
     cuts = [cut_out(bench.split.image(owners[n]), centres[n] + 1.25 * (labels.corners[n] - centres[n])) for n in chosen]

@@ -14,7 +14,7 @@ from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats import yolo
 from yolo_obb.datasets.formats.dota import write_labels
 from yolo_obb.datasets.indexing import load_split
-from yolo_obb.datasets.preparation.mivehicle import draw
+from yolo_obb.datasets.preparation.mivehicle import select_images
 from yolo_obb.datasets.preparation.recipes import ready_dataset
 from yolo_obb.geometry.rectangles import to_rectangles
 from yolo_obb.inference.views import Scaling
@@ -125,7 +125,7 @@ def test_the_draw_follows_the_seed_and_nears_the_papers_shares():
     counts = random.poisson((22, 1.5, 3, 2, 1), (6000, 5)) * (random.random((6000, 5)) < (1, 0.4, 0.4, 0.3, 0.3))
     counts[:, 0] = counts[:, 0] * random.exponential(1, 6000)
     shares = np.array([0.48, 0.19, 0.15, 0.10, 0.08])
-    first, again, other = (draw(counts, shares, 800, np.random.default_rng(seed)) for seed in (1, 1, 2))
+    first, again, other = (select_images(counts, shares, 800, np.random.default_rng(seed)) for seed in (1, 1, 2))
     assert first == again != other
     assert len(set(first)) == 800
     assert counts[:, 0].sum() / counts.sum() > 0.85

@@ -19,6 +19,8 @@ _NAME = re.compile(r"[^\W\d]\w*")
 
 
 class Row(config.Schema):
+    """One layer of a model: `[from, repeats, module, args]`, and its name if it has one."""
+
     name: str
     sources: list[tuple[int, int | None]]  # (row number, which of its outputs if it has several)
     takes_list: bool  # `from` was written as a list
@@ -35,14 +37,14 @@ class Architecture(config.Schema):
     width_multiple: float = Field(default=1.0, gt=0)
     max_channels: config.Count | None = None
     scale: str | None = None
-    reg_max: config.Count = 16  # bins a distance, in Ultralytics' heads
+    reg_max: config.Count = 16  # bins for each side distance (DFL), in Ultralytics' heads
     rows: list[Row] = Field(min_length=1, max_length=limits.MODEL_ROWS)
     recipe: dict[str, Any] = {}
     inference: InferenceDefaults = InferenceDefaults()
 
     @model_validator(mode="after")
-    def _within_limits(self) -> Self:
-        """Also for rows that come from a weights file, which `_numbered` has not made."""
+    def _check_limits(self) -> Self:
+        """Check sizes and row order here, since rows may also come straight from a weights file."""
         if sum(row.repeats for row in self.rows) * max(self.depth_multiple, 1) > limits.MODEL_REPEATS:
             raise ValueError(f"its rows repeat over {limits.MODEL_REPEATS:,} times in all, which is the limit")
         for number, row in enumerate(self.rows):
@@ -53,7 +55,9 @@ class Architecture(config.Schema):
         return self
 
 
-class _File(config.Schema):
+class _ModelFile(config.Schema):
+    """The keys that a model YAML may have, as they are written."""
+
     base: str | None = None
     nc: config.Count | None = None
     depth_multiple: float | None = None
@@ -73,26 +77,27 @@ class _File(config.Schema):
 
 @dataclass(frozen=True)
 class _Draft:
-    """A row as written. Absolute `from` numbers are already names, so that they survive a dropped row."""
+    """A row before numbering. Absolute `from` numbers are stored as names, so that they survive a dropped row."""
 
     name: str
     where: str
     sources: list[int | str]
-    rest: dict[str, Any]
+    fields: dict[str, Any]
     in_backbone: bool = False
 
 
 def read_architecture(name: Path) -> Architecture:
-    """`name` is a path or a bundled name. As in Ultralytics, the `s` of `yolo11s-obb.yaml` chooses the scale."""
-    return _resolved(*_read(name, Path(), ()), name)
+    """Read a model YAML by path or bundled name. As in Ultralytics, `yolo11s-obb.yaml` chooses scale `s`."""
+    return _resolve(*_read(name, Path(), ()), name)
 
 
 def architecture_from(content: dict[str, Any], origin: Path) -> Architecture:
-    """From a model YAML's content, as an Ultralytics checkpoint holds it."""
-    return _resolved(*_merged(content, origin, ()), origin)
+    """Build the architecture from a model YAML's content, such as an Ultralytics checkpoint holds."""
+    return _resolve(*_merge_base(content, origin, ()), origin)
 
 
-def _resolved(keys: dict[str, Any], drafts: list[_Draft], origin: Path) -> Architecture:
+def _resolve(keys: dict[str, Any], drafts: list[_Draft], origin: Path) -> Architecture:
+    """Apply the chosen scale, number the rows, and replace variables by their values."""
     scales, scale = keys.pop("scales", {}), keys.get("scale")
     if scales:
         scale = keys["scale"] = scale or next(iter(scales))
@@ -103,59 +108,62 @@ def _resolved(keys: dict[str, Any], drafts: list[_Draft], origin: Path) -> Archi
         raise InputError(
             f"{origin}: has no rows. A model YAML lists them under `backbone` and `head`, or has a `base`."
         )
-    rows = _numbered(drafts)
+    rows = _number_rows(drafts)
     variables = keys.pop("variables", {})
     filled = [[variables.get(value, value) if isinstance(value, str) else value for value in row.args] for row in rows]
     rows = [row.model_copy(update={"args": args}) for row, args in zip(rows, filled, strict=True)]
     return Architecture.parse(keys | {"rows": rows}, origin)
 
 
-def _read(name: Path, beside: Path, readers: tuple[Path, ...]) -> tuple[dict[str, Any], list[_Draft]]:
-    path = catalog.find("models", name, beside)
-    if readers and path.resolve() == readers[-1] and len(name.parts) == 1:  # a user's mldet.yaml on the bundled one
+def _read(name: Path, folder: Path, chain: tuple[Path, ...]) -> tuple[dict[str, Any], list[_Draft]]:
+    """Read one model file. `chain` holds the files that have led to it through `base`, to detect a cycle."""
+    path = catalog.find("models", name, folder)
+    if chain and path.resolve() == chain[-1] and len(name.parts) == 1:  # `base` has the file's own name
         path = catalog.find("models", name, catalog.bundled("models"))
-    if path.resolve() in readers:
+    if path.resolve() in chain:
         raise InputError(f"{path}: is its own `base`")
     content = read_yaml(path)
     if "scales" in content and (scale := catalog.scale_in(name)):
         content["scale"] = scale
-    return _merged(content, path, readers)
+    return _merge_base(content, path, chain)
 
 
-def _merged(content: dict[str, Any], path: Path, readers: tuple[Path, ...]) -> tuple[dict[str, Any], list[_Draft]]:
-    """A file's keys and rows over those of its base."""
-    file = _File.parse(content, path)
+def _merge_base(content: dict[str, Any], path: Path, chain: tuple[Path, ...]) -> tuple[dict[str, Any], list[_Draft]]:
+    """Lay a file's keys and rows over those of its `base`, and then apply its `replace` and `drop`.
+
+    A file's `head` replaces the head of its base. A file's `backbone` replaces every row of its base.
+    """
+    file = _ModelFile.parse(content, path)
     if len(file.backbone) + len(file.head) > limits.MODEL_ROWS:
         raise InputError(f"{path}: has over {limits.MODEL_ROWS:,} rows, which is the limit")
-    config.suggestions(file.recipe, f"{path}: recipe")
+    config.parse_suggested_keys(file.recipe, f"{path}: recipe")
     InferenceDefaults.parse(file.inference, f"{path}: inference")
-    keys, drafts = _read(Path(file.base), path.parent, (*readers, path.resolve())) if file.base else ({}, [])
+    keys, drafts = _read(Path(file.base), path.parent, (*chain, path.resolve())) if file.base else ({}, [])
     for name, value in config.given(file).items():
         if name in ("recipe", "inference", "variables"):
             keys[name] = keys.get(name, {}) | value
         elif name not in ("base", "backbone", "head", "replace", "drop", "end2end") and value is not None:
             keys[name] = value
 
-    # A file's own `head` takes the place of its base's; its own `backbone`, of every row.
     drafts = [] if file.backbone else [draft for draft in drafts if draft.in_backbone or not file.head]
     for position, entry in enumerate(file.backbone + file.head):
-        draft = _draft(entry, f"{path}: row {len(drafts)}", drafts)
+        draft = _parse_row(entry, f"{path}: row {len(drafts)}", drafts)
         drafts.append(replace(draft, in_backbone=position < len(file.backbone)))
     names = [draft.name for draft in drafts]
     for target, entry in file.replace.items():
-        number = _position(target, names, f"{path}: replace")
-        new = _draft(entry, f"{path}: row {target}", drafts[:number])
+        number = _find_row(target, names, f"{path}: replace")
+        new = _parse_row(entry, f"{path}: row {target}", drafts[:number])
         drafts[number] = replace(new, name=names[number], in_backbone=drafts[number].in_backbone)
-    words = {
-        value for draft in drafts if isinstance(draft.rest["args"], list) for value in map(str, draft.rest["args"])
-    }
-    if unused := file.variables.keys() - words:
-        raise InputError(f"{path}: variables: no row uses '{min(unused)}'. {nearest(min(unused), words)}")
-    dropped = {_position(target, names, f"{path}: drop") for target in file.drop}
+    arg_lists = [draft.fields["args"] for draft in drafts if isinstance(draft.fields["args"], list)]
+    used_args = {str(value) for args in arg_lists for value in args}
+    if unused := file.variables.keys() - used_args:
+        raise InputError(f"{path}: variables: no row uses '{min(unused)}'. {nearest(min(unused), used_args)}")
+    dropped = {_find_row(target, names, f"{path}: drop") for target in file.drop}
     return keys, [draft for number, draft in enumerate(drafts) if number not in dropped]
 
 
-def _position(target: str, names: list[str], where: str) -> int:
+def _find_row(target: str, names: list[str], where: str) -> int:
+    """Return the number of the row that `target` gives by number or by name."""
     if target.isdecimal() and int(target) < len(names):
         return int(target)
     if target not in names:
@@ -163,7 +171,8 @@ def _position(target: str, names: list[str], where: str) -> int:
     return names.index(target)
 
 
-def _draft(entry: Any, where: str, earlier: list[_Draft]) -> _Draft:
+def _parse_row(entry: Any, where: str, earlier: list[_Draft]) -> _Draft:
+    """Parse `[from, repeats, module, args]` or `{name: [...]}`. A row with no name gets one that starts with #."""
     names = [draft.name for draft in earlier]
     name = f"#{len(earlier)}"
     while name in names:
@@ -174,23 +183,24 @@ def _draft(entry: Any, where: str, earlier: list[_Draft]) -> _Draft:
             raise InputError(f"{where}: the name '{name}' must be one word, and belong to one row only")
     if not isinstance(entry, list) or len(entry) != 4:
         raise InputError(f"{where}: expected [from, repeats, module, args], not {entry!s:.100}")
-    origin, repeats, module, args = entry
+    written_from, repeats, module, args = entry
     sources: list[int | str] = []
-    for source in origin if isinstance(origin, list) else [origin]:
+    for source in written_from if isinstance(written_from, list) else [written_from]:
         if isinstance(source, int) and source < 0:
             sources.append(source)
         else:
             target, dot, output = str(source).partition(".")
             if dot and not output.isdecimal():
                 raise InputError(f"{where}: '{source}' should be a row, or a row and its output, such as backbone.0")
-            sources.append(names[_position(target, names, where)] + dot + output)
+            sources.append(names[_find_row(target, names, where)] + dot + output)
     if not sources:
         raise InputError(f"{where}: `from` is empty")
-    rest = {"takes_list": isinstance(origin, list), "repeats": repeats, "module": module, "args": args}
-    return _Draft(name, where, sources, rest)
+    fields = {"takes_list": isinstance(written_from, list), "repeats": repeats, "module": module, "args": args}
+    return _Draft(name, where, sources, fields)
 
 
-def _numbered(drafts: list[_Draft]) -> list[Row]:
+def _number_rows(drafts: list[_Draft]) -> list[Row]:
+    """Turn every relative or named `from` into an absolute row number."""
     numbers = {draft.name: number for number, draft in enumerate(drafts)}
     rows = []
     for number, draft in enumerate(drafts):
@@ -206,5 +216,5 @@ def _numbered(drafts: list[_Draft]) -> list[Row]:
                 raise InputError(f"{draft.where}: reads row '{target}', which was dropped")
             sources.append((numbers[target], int(output) if output else None))
         name = "" if draft.name.startswith("#") else draft.name
-        rows.append(Row.parse({"name": name, "sources": sources, **draft.rest}, draft.where))
+        rows.append(Row.parse({"name": name, "sources": sources, **draft.fields}, draft.where))
     return rows

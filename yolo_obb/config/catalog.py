@@ -9,18 +9,18 @@ from yolo_obb.utils.errors import InputError, nearest
 
 Kind = Literal["models", "data"]
 BUNDLED_WEIGHTS = "fastdet-vehicles.safetensors"
-_SCALED = re.compile(r"(yolov?\d+)([nsmlx])")
+_SCALED_NAME = re.compile(r"(yolov?\d+)([nsmlx])")
 
 
 def bundled(kind: Kind) -> Path:
-    """The folder of bundled YAML files: inside the package in a wheel, beside it in a checkout."""
+    """Return the folder of bundled YAML files. It is inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / "bundled" / kind if (package / "bundled").is_dir() else package.parent / kind
 
 
-def find(kind: Kind, name: str | Path, beside: Path = Path()) -> Path:
-    """The user's file, relative to `beside`, or else the bundled one of that name."""
-    path = beside / Path(name).expanduser()
+def find(kind: Kind, name: str | Path, relative_to: Path = Path()) -> Path:
+    """Return the user's file of this name, or else the bundled one. Raise `InputError` if there is neither."""
+    path = relative_to / Path(name).expanduser()
     if path.is_file():
         return path
     if path.is_dir():
@@ -28,11 +28,9 @@ def find(kind: Kind, name: str | Path, beside: Path = Path()) -> Path:
     is_bare = len(Path(name).parts) == 1
     candidates = [bundled(kind) / name] if is_bare else []
     if kind == "models" and path.suffix == ".yaml":
-        unscaled = _SCALED.sub(r"\1", path.name)
-        candidates += [
-            path.with_name(unscaled),
-            *(file for file in _ultralytics_models() if is_bare and file.name == unscaled),
-        ]
+        unscaled = _SCALED_NAME.sub(r"\1", path.name)
+        candidates.append(path.with_name(unscaled))
+        candidates += [file for file in _ultralytics_models() if is_bare and file.name == unscaled]
     for candidate in candidates:
         if candidate.is_file():
             return candidate
@@ -44,13 +42,13 @@ def find(kind: Kind, name: str | Path, beside: Path = Path()) -> Path:
 
 
 def scale_in(name: Path) -> str | None:
-    """The `n` of `yolo11n-obb.yaml`."""
-    match = _SCALED.search(name.name)
+    """Return the scale letter in a model's name, such as the `n` of `yolo11n-obb.yaml`."""
+    match = _SCALED_NAME.search(name.name)
     return match[2] if match else None
 
 
 def _ultralytics_models() -> list[Path]:
-    """Its OBB YAML files that we build, found without importing it."""
+    """List the OBB model YAML files of Ultralytics that we can build, without importing it."""
     spec = find_spec("ultralytics")
     names = "v8/yolov8-obb.yaml", "11/yolo11-obb.yaml", "26/yolo26-obb.yaml"
     return [Path(spec.origin).parent / "cfg" / "models" / name for name in names] if spec and spec.origin else []

@@ -1,4 +1,4 @@
-"""What travels with a model, in weights and in exported files."""
+"""The metadata that is stored with a model, in weights and in exported files."""
 
 import json
 from pathlib import Path
@@ -19,31 +19,34 @@ class InferenceDefaults(Schema):
     """The `inference` section of a model YAML: what differs between models outside the network."""
 
     iou: UnitInterval = 0.5
-    padding: int = Field(default=114, ge=0, le=255)  # the grey that fills the input round an image
+    padding: int = Field(default=114, ge=0, le=255)  # the grey level of the letterbox padding
     vote: bool = False  # a box that survives NMS is averaged with those that it suppressed
     trim: bool = False  # a box that leaves the image is shrunk to the part in it, as most datasets label one
     multi_label: bool = False  # in `val`, a box counts for every class over the threshold, not only its best
 
 
 class Metadata(Schema):
+    """Everything but the tensors that is needed to rebuild a model and to run it as it was trained."""
+
     format_version: int = FORMAT_VERSION
     architecture: dict[str, Any]  # the model YAML, with `base` and scales resolved
-    custom_blocks: list[str] = []  # those that come from the user's plugins
+    custom_blocks: list[str] = []  # the blocks that come from the user's plugins
     names: list[str] = Field(min_length=1)
     exclusive_classes: bool = False  # a box's class scores add up to the chance that it is an object
     stride: int = Field(ge=1, le=1024)  # the input's sides are multiples of this
     imgsz: ImageSize = 640
     zoom: ZoomOrAuto = 1.0
-    object_length: float | None = Field(default=None, gt=0)  # the training labels' median, in input pixels
+    object_length: float | None = Field(default=None, gt=0)  # median of the training labels, in input pixels
     tile: Tile | None = None
     tile_overlap: int | None = None
     inference: InferenceDefaults = InferenceDefaults()
     precision: Literal["float32", "float16", "int8"] = "float32"  # of an exported file's convolutions
-    fixed_input: tuple[Count, Count, Count] | None = None  # the batch, height and width of one that takes no other
+    fixed_input: tuple[Count, Count, Count] | None = None  # batch, height and width of a static export
     trained_on: str = ""  # the fingerprints of the training images, separated by spaces
 
     @classmethod
     def from_json(cls, text: str | None, path: Path) -> Self:
+        """Parse and validate the metadata of the file at `path`."""
         if text is None:
             raise InputError(f"{path}: was not written by yolo-obb: it holds no model description")
         try:

@@ -31,10 +31,14 @@ from yolo_obb.utils.errors import InputError
 
 
 class Mode(Schema):
+    """The keys that every mode has. The docstring of each class in `MODES` is that mode's line in `--help`."""
+
     verbose: bool = key(True, "show progress, messages and tables; warnings are always shown")
 
 
 class Model(Mode):
+    """The keys that choose a model."""
+
     model: File | None = key(None, "a model YAML (a path or a bundled name), weights or an exported file")
     plugins: Annotated[list[File], BeforeValidator(split_list)] = key([], "Python files that register your own blocks")
 
@@ -43,10 +47,14 @@ Settings = TypeVar("Settings", bound=Mode)
 
 
 class Terminal(Schema):
+    """The keys that only the command line has."""
+
     prints_json: bool = key(False, "print the summary on stdout, as one JSON object", alias="json")
 
 
 class Output(Mode):
+    """The keys that choose the result folder."""
+
     project: File | None = key(None, "where result folders go; by default runs/<mode>")
     name: str | None = key(None, "the result folder's name; a number is added if it is taken")
     exist_ok: bool = key(False, "write into the result folder even if it exists")
@@ -59,31 +67,31 @@ class Device(Schema):
 
 
 class Inference(Device, Model):
-    imgsz: ImageSize | None = key(None, "long side, or height,width, or native; by default the model's own")
-    zoom: ZoomOrAuto | None = key(
-        None, "rescale the source by this, or find the scale (auto); by default the model's own"
-    )
-    tile: Tile | None = key(None, "cut the source into tiles of this side; 0 never does; by default the model's own")
-    tile_overlap: int | None = key(None, "source pixels that neighbouring tiles share", ge=0)
+    """The keys of every mode that runs a model on images."""
+
+    imgsz: ImageSize | None = key(None, "input size: long side, or height,width, or native; default: the model's")
+    zoom: ZoomOrAuto | None = key(None, "resize the source by this factor, or auto to find it; default: the model's")
+    tile: Tile | None = key(None, "cut the source into tiles of this size; 0 never does; default: the model's")
+    tile_overlap: int | None = key(None, "overlap between neighbouring tiles, in source pixels", ge=0)
     conf: UnitInterval = key(0.25, "lowest score to keep")
-    iou: UnitInterval | None = key(
-        None, "NMS drops a box that overlaps a better one by more; by default the model's own"
-    )
+    iou: UnitInterval | None = key(None, "IoU threshold of non-maximum suppression (NMS); default: the model's")
     agnostic_nms: bool = key(False, "let boxes of different classes suppress each other")
-    max_det: Count = key(10_000, "most detections in one image")
-    classes: Annotated[list[str] | None, BeforeValidator(split_list)] = key(None, "keep only these, by name or number")
-    batch: Count | None = key(None, "images or tiles that go through the network together; 1, or on a GPU 8")
+    max_det: Count = key(10_000, "maximum number of detections in one image")
+    classes: Annotated[list[str] | None, BeforeValidator(split_list)] = key(None, "classes to keep, by name or number")
+    batch: Count | None = key(None, "images or tiles in each batch; default: 1, or 8 on a GPU")
     runtime: Runtime = key("auto", "auto, pytorch, onnx or openvino")
-    half: bool | None = key(None, "16-bit arithmetic; by default on where the runtime and hardware gain by it")
+    half: bool | None = key(None, "16-bit arithmetic; on by default where it is faster")
 
 
 class SourceRun(Output, Inference):
+    """The keys that `predict` and `track` have in common."""
+
     source: Any = key(None, "an image, video, GeoTIFF, folder, glob, camera's number or stream's address")
     vid_stride: Count = key(1, "use every Nth frame of a video")
     save: bool = key(True, "write annotated images and video")
     save_txt: bool = key(False, "write YOLO-OBB labels")
     save_conf: bool = key(False, "add the score to those labels")
-    save_crop: bool = key(False, "write each object, turned level, as an image")
+    save_crop: bool = key(False, "write each object as an image, rotated to be level")
     show: bool = key(False, "show the annotated frames in a window")
     show_labels: bool = key(True, "draw each box's caption")
     line_width: Count | None = key(None, "outline width in pixels; by default it follows the image size")
@@ -94,7 +102,7 @@ class Predict(SourceRun):
 
     save_dota: bool = key(False, "write the files for DOTA's test server; conf then defaults to 0.01")
     visualize: Annotated[bool | list[str], BeforeValidator(parse_rows)] = key(
-        False, "draw the feature maps of these rows, by name or number; True takes those that the head reads"
+        False, "draw the feature maps of these rows, by name or number; True draws the head's inputs"
     )
 
 
@@ -126,7 +134,7 @@ class Val(Output, Inference):
     split: Literal["train", "val", "test"] = key("val", "the split to score")
     predictions: File | None = key(None, "score this folder of YOLO-OBB text, with scores, instead of a model")
     conf: UnitInterval = key(0.01, "lowest score to keep; saved predictions are all kept unless it is given")
-    ap: ApForm | None = key(None, "all-points or 11-point; by default the dataset's own")
+    ap: ApForm | None = key(None, "form of average precision: all-points or 11-point; default: the dataset's")
     single_cls: bool = key(False, "score all classes as one, whatever their names")
     overlap: Overlap = key("exact", "exact polygon IoU, or probiou to match boxes as Ultralytics does")
     save_txt: bool = key(False, "write the predictions as YOLO-OBB labels")
@@ -139,14 +147,14 @@ class Train(Augmentation, LossGains, Optimizer, Schedule, Sampling, Output, Devi
 
     data: Data | None = key(None, "a dataset YAML, by path or bundled name; or several, with commas between")
     pretrained: Annotated[bool | File, Field(union_mode="left_to_right")] = key(
-        True, "weights whose matching layers are loaded first; True fetches a backbone's; False starts from nothing"
+        True, "weights to start from; True downloads a pretrained backbone; False trains from scratch"
     )
-    resume: bool = key(False, "carry on the run that model= or project= and name= point to, or else the newest")
-    workers: int | None = key(None, "processes that make batches; by default none on a CPU, up to 16 for a GPU", ge=0)
+    resume: bool = key(False, "continue the run that model= or project= and name= point to, or else the newest")
+    workers: int | None = key(None, "data loading processes; by default none on a CPU, up to 16 for a GPU", ge=0)
     cache: Annotated[bool | None, BeforeValidator(lambda value: value == "ram" or value)] = key(
         None, "hold decoded images in memory; by default when they fit"
     )
-    val: bool = key(True, "score the val split as training goes; False scores it only at the end")
+    val: bool = key(True, "score the val split during training; False scores it only at the end")
     plots: bool = key(True, "draw curves, a confusion matrix and sample batches")
 
 
@@ -156,12 +164,12 @@ class Export(Output, Model):
     format: Literal["onnx", "openvino", "safetensors", "engine"] = key(
         "onnx", "onnx, openvino; safetensors converts an Ultralytics checkpoint; engine says how to build one"
     )
-    imgsz: ImageSize | None = key(None, "the input size that the file remembers; by default the model's own")
+    imgsz: ImageSize | None = key(None, "the input size stored in the file; default: the model's")
     half: bool = key(False, "convolutions in float16")
     int8: bool = key(False, "convolutions in int8, calibrated on data=")
     data: Data | None = key(None, "a dataset YAML, for int8; by default the one that the model's run was trained on")
-    dynamic: bool = key(True, "take any batch and size; False fixes them to batch and imgsz")
-    batch: Count = key(1, "images in a fixed input", le=256)
+    dynamic: bool = key(True, "accept any batch and image size; False fixes them to batch and imgsz")
+    batch: Count = key(1, "batch size, with dynamic=False", le=256)
 
 
 class Benchmark(Inference):
@@ -169,14 +177,14 @@ class Benchmark(Inference):
 
     data: Data | None = key(None, "a dataset YAML, whose val images are timed and scored; it also adds int8")
     source: File | None = key(None, "images or a video to time instead; with neither, rendered scenes")
-    seconds: float = key(2.0, "to spend on each timing", ge=0, le=600)
+    seconds: float = key(2.0, "seconds to spend on each timing", ge=0, le=600)
 
 
 class Info(Model):
     """List a model's rows, shapes, parameters and GFLOPs."""
 
     nc: Count | None = key(None, "number of classes, for a YAML")
-    imgsz: ImageSize = key(640, "the input size to count at")
+    imgsz: ImageSize = key(640, "the input size for shapes and GFLOPs")
 
 
 class Check(Output):
@@ -191,10 +199,10 @@ class Prepare(Output):
 
     data: Data | None = key(None, "a dataset YAML: a path or a bundled name")
     source: File | None = key(None, "the download's folder, if it is not under YOLO_OBB_DATASETS")
-    seed: int = key(0, "fixes which images are drawn, and their splits", ge=0)
+    seed: int = key(0, "random seed for choosing images and their splits", ge=0)
     format: WrittenFormat | None = key(None, "write a copy with yolo, dota or coco labels")
-    tile: Tile | None = key(None, "write a copy cut into tiles of this side")
-    tile_overlap: int | None = key(None, "pixels that neighbouring tiles share", ge=0)
+    tile: Tile | None = key(None, "write a copy cut into tiles of this size")
+    tile_overlap: int | None = key(None, "overlap between neighbouring tiles, in pixels", ge=0)
 
 
 class Demo(Output):
@@ -218,18 +226,18 @@ MODES: dict[str, type[Mode]] = {
 
 
 def result_folder(settings: Output, mode: str) -> Path:
-    """The folder that the settings ask for; `files.ResultFolder` makes a free one from it."""
+    """Return the folder that the settings ask for. `files.ResultFolder` adds a number if it is taken."""
     return (settings.project or Path("runs", mode)) / (settings.name or "exp")
 
 
 # A model or dataset file may suggest settings, but never which code runs or which files are read and written.
 CALLERS_KEYS = {*Model.model_fields, *Output.model_fields, "data", "pretrained", "resume"}
-# Weights remember these, since they set how large things reach the network.
+# Weights store these keys, since they decide how large objects are at the network's input.
 SCALING_KEYS = ("imgsz", "zoom", "tile", "tile_overlap")
 
 
-def suggestions(keys: Mapping[str, Any], origin: str) -> dict[str, Any]:
-    """A file's training keys, checked."""
+def parse_suggested_keys(keys: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """Validate the training keys of a model or dataset file. Keys in `CALLERS_KEYS` are refused."""
     if forbidden := keys.keys() & CALLERS_KEYS:
         raise InputError(f"{origin}: only the caller can set '{min(forbidden)}'")
     return Train.parse(keys, origin).model_dump(mode="json", exclude_unset=True)

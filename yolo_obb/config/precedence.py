@@ -1,7 +1,7 @@
 """Decides which source of a key wins. Later entries in this list replace earlier ones:
 
 1. the key's default;
-2. the model: its YAML's `recipe`, then what its weights remember;
+2. the model: its YAML's `recipe`, then the keys stored in its weights;
 3. the dataset's `settings`;
 4. the caller.
 """
@@ -18,15 +18,15 @@ _RESUME_KEYS = {"epochs", "time", "patience", "device", "workers", "cache", "amp
 
 
 def with_defaults(call: config.Settings, **defaults: Any) -> config.Settings:
-    """`call`, with other defaults for the keys that the caller left out or set to None."""
-    return call.model_copy(
-        update=defaults | {name: value for name, value in config.given(call).items() if value is not None}
-    )
+    """Return a copy of `call` with these defaults for the keys that the caller left out or set to None."""
+    given = {name: value for name, value in config.given(call).items() if value is not None}
+    return call.model_copy(update=defaults | given)
 
 
 def for_training(
     call: config.Train, recipe: dict[str, Any], weights: Metadata | None, dataset: dict[str, Any]
 ) -> config.Train:
+    """Combine the model's recipe, its weights' keys, the dataset's settings and the call, in that order."""
     keys = recipe | ({name: getattr(weights, name) for name in config.SCALING_KEYS} if weights else {})
     given = config.given(call)
     if "imgsz" in dataset | given:  # the scaling keys only make sense together, so the model's are all dropped
@@ -48,7 +48,10 @@ def for_training(
 
 
 def for_resuming(call: config.Train, saved_keys: dict[str, Any], origin: Path) -> config.Train:
-    # Plugins run code, so they come from the caller and never from a file.
+    """Return the saved settings of a run, with the few changes that a resumed run allows.
+
+    Plugins run code, so they come from the caller and never from the saved file.
+    """
     saved, given = config.Train.parse(saved_keys | {"plugins": []}, origin), config.given(call)
     for name in given.keys() - _RESUME_KEYS - config.CALLERS_KEYS:
         if given[name] != getattr(saved, name):
@@ -58,21 +61,21 @@ def for_resuming(call: config.Train, saved_keys: dict[str, Any], origin: Path) -
 
 
 def for_validation(call: config.Val, weights: Metadata, dataset: dict[str, Any]) -> config.Val:
-    """Takes the dataset's tiles if the model has none, since whole scenes would be shrunk to nothing."""
-    has_own_tiles = weights.tile and not call.imgsz
-    if call.tile is not None or has_own_tiles or not dataset.get("tile"):
+    """Use the dataset's tiles if the model has none, since a whole scene would be shrunk too much."""
+    uses_model_tiles = weights.tile and not call.imgsz
+    if call.tile is not None or uses_model_tiles or not dataset.get("tile"):
         return call
     return with_defaults(call, tile=dataset["tile"], tile_overlap=dataset.get("tile_overlap"))
 
 
 def scaling_keys(call: config.Inference, weights: Metadata) -> dict[str, Any]:
-    """`imgsz`, `zoom`, `tile` and `tile_overlap` for running a model."""
-    remembered = {name: getattr(weights, name) for name in config.SCALING_KEYS}
+    """Return `imgsz`, `zoom`, `tile` and `tile_overlap` for inference: the caller's, or else the weights'."""
+    stored = {name: getattr(weights, name) for name in config.SCALING_KEYS}
     if call.imgsz:  # it is then the whole frame's size, unless the caller asks for tiles too
-        remembered["tile"] = None
-    chosen = with_defaults(call, **remembered)
+        stored["tile"] = None
+    chosen = with_defaults(call, **stored)
     if call.zoom and chosen.imgsz != "native":
         raise InputError(f"zoom={call.zoom} needs imgsz=native; imgsz={chosen.imgsz} sets the scale itself")
     if weights.fixed_input and chosen.imgsz != weights.imgsz:
         raise InputError(f"imgsz={chosen.imgsz}: this file takes only {weights.imgsz}. Export it with dynamic=True.")
-    return {name: getattr(chosen, name) for name in remembered}
+    return {name: getattr(chosen, name) for name in stored}

@@ -1,1 +1,1 @@
-"""Labelled data: the dataset YAML, a reader a format, the index of a split, and rendered scenes."""
+"""Reads labelled data: `description` parses a dataset YAML, and `indexing` loads a split with a `formats` reader."""

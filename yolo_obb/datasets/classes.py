@@ -1,8 +1,9 @@
-"""What a class name in a label file means: one of a dataset's classes, any of several, or an ignored region."""
+"""Maps a class name in a label file to one of a dataset's classes, to a group of them, or to an ignored region."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -13,31 +14,35 @@ REGION_NAME = "ignored-region"
 _REGION_KEYS = {"ignoredregion", "ignoredregions", "dontcare"}
 _SMALL = ["small-vehicle", "car", "van", "pickup"]
 _LARGE = ["large-vehicle", "bus", "truck", "freight-car"]
-# The coarse names of public datasets, and the classes that each can stand for. None of them labels two-wheelers.
+# The coarse names of public datasets, and the classes that each includes. None includes two-wheelers.
 _COARSE = {"vehicle": _SMALL + _LARGE, "smallvehicle": _SMALL, "largevehicle": _LARGE}
 
 
 def class_key(name: str) -> str:
-    """`Freight car`, `freight_car` and `freight-car` are one class."""
+    """Normalise a class name, so that `Freight car`, `freight_car` and `freight-car` compare equal."""
     return re.sub(r'[\s,;"_-]', "", name).casefold()
 
 
 def finer_classes(coarse_name: str, names: Sequence[str]) -> list[int]:
-    """The numbers of those `names` that a well-known coarse name, such as `vehicle`, includes."""
+    """Return the indices of the `names` that a well-known coarse name, such as `vehicle`, includes."""
     keys = set(map(class_key, _COARSE.get(class_key(coarse_name), [])))
     return [number for number, name in enumerate(names) if class_key(name) in keys]
 
 
 @dataclass
 class Classes:
-    """A dataset's classes. A label's number counts through `names` and then through `coarse`, or is `REGION`."""
+    """A dataset's classes.
+
+    A label's number is an index into `names` followed by `coarse`, or is `REGION`. A coarse label, such as `vehicle`,
+    says only that the object is of one of several classes.
+    """
 
     names: list[str]
     coarse: dict[str, list[int]] = field(default_factory=dict)  # the classes that each coarse label may be
 
     @property
     def label_names(self) -> list[str]:
-        """By a label's number. `REGION` is -1, so it takes the last."""
+        """The name of each label number. `REGION` is -1, so its name comes last."""
         return [*self.names, *self.coarse, REGION_NAME]
 
     @property
@@ -48,7 +53,7 @@ class Classes:
         return np.array([np.isin(numbers, group) for group in groups])
 
     def number_of(self, name: str, members: list[int]) -> int:
-        """The label number that stands for these classes. A new group of classes is added under `name`."""
+        """Return the label number for a group of classes. A new group is added to `coarse` under `name`."""
         if len(members) == 1:
             return members[0]
         if members not in self.coarse.values():
@@ -58,22 +63,18 @@ class Classes:
 
 
 class ClassLookup:
-    """From a name to its label number, or to the reason that it has none."""
+    """Call it with a class name to get the label number, or a string that says why the label is skipped."""
 
-    def __init__(
-        self, classes: Classes, aliases: Mapping[str, list[str]], ignore: Sequence[str], origin: object
-    ) -> None:
+    def __init__(self, classes: Classes, aliases: dict[str, list[str]], ignore: list[str], origin: Path) -> None:
         self._classes, self._ignored = classes, set(map(class_key, ignore))
         self._aliases, self._regions = {}, set[str]()
         for alias, targets in aliases.items():
             if list(map(class_key, targets)) == [class_key(REGION_NAME)]:
                 self._regions.add(class_key(alias))
                 continue
-            for target in targets:
-                if not self._members(target):
-                    raise InputError(
-                        f"{origin}: aliases: '{target}' is not in `names`. {nearest(target, classes.names)}"
-                    )
+            if unknown := [target for target in targets if not self._members(target)]:
+                hint = nearest(unknown[0], classes.names)
+                raise InputError(f"{origin}: aliases: '{unknown[0]}' is not in `names`. {hint}")
             self._aliases[class_key(alias)] = sorted({number for target in targets for number in self._members(target)})
 
     def __call__(self, name: str) -> int | str:
@@ -87,8 +88,9 @@ class ClassLookup:
         return REGION if key in _REGION_KEYS else f"class '{name:.60}' is not in `names`"
 
     def _members(self, name: str) -> list[int]:
+        """Return the classes that a name stands for: by exact name, by `class_key`, or as a coarse name."""
         names = self._classes.names
         if name in names:
             return [names.index(name)]
-        alike = [number for number, own in enumerate(names) if class_key(own) == class_key(name)]
-        return alike[-1:] or finer_classes(name, names)
+        matches = [number for number, other in enumerate(names) if class_key(other) == class_key(name)]
+        return matches[-1:] or finer_classes(name, names)

@@ -1,4 +1,4 @@
-"""The dataset YAML: where the images are, what the classes are called, and how they are scored."""
+"""Reads the dataset YAML, which says where the images are, what the classes are called, and how they are scored."""
 
 import os
 from dataclasses import dataclass, replace
@@ -6,21 +6,22 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from yolo_obb import config
-from yolo_obb.config import catalog
+from yolo_obb.config import SPLITS, catalog
 from yolo_obb.datasets.classes import class_key, finer_classes
+from yolo_obb.datasets.formats import READERS
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import as_spelled, files_under, stem, suffix
-from yolo_obb.utils.errors import InputError
+from yolo_obb.utils.errors import InputError, nearest
 from yolo_obb.utils.reading import read_text, read_yaml
 
-SPLITS = ("train", "val", "test")
-_DEEPEST_BASE = 8
+_MAX_BASE_DEPTH = 8
 
 
-def _names(value: Any) -> Any:
+def _parse_names(value: Any) -> Any:
+    """Accept the class names as a list, or as a mapping from 0, 1, 2... as Ultralytics writes them."""
     if isinstance(value, dict):
         if sorted(value) != sorted(map(str, range(len(value)))):
             raise ValueError(f"number the classes from 0 to {len(value) - 1}, with no gaps")
@@ -32,8 +33,13 @@ def _names(value: Any) -> Any:
     return value
 
 
+def _check_format(name: str) -> str:
+    if name not in READERS:
+        raise ValueError(f"unknown value. {nearest(name, READERS)}")
+    return name
+
+
 Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-Format = Literal["yolo", "dota", "voc", "coco", "ucas-aod", "dronevehicle", "label-studio", "visdrone"]
 Angles = Literal["radians-clockwise", "radians-anticlockwise", "degrees-clockwise", "degrees-anticlockwise"]
 
 
@@ -49,14 +55,14 @@ class Part(config.Schema):
     """One entry of `datasets`: another dataset, and how it joins this one."""
 
     data: str  # its YAML
-    aliases: dict[str, Texts] = {}  # from its classes to ours
+    aliases: dict[str, Texts] = {}  # from its class names to those of the joined dataset
     ignore: Texts = []
     weight: float = Field(default=1, gt=0)  # each of its images is trained on this many times as often
     zoom: config.Zoom = 1  # for its training images, on top of the run's
     settings: dict[str, Any] = {}  # augmentation keys for its images
 
 
-def _parts(value: Any) -> Any:
+def _parse_parts(value: Any) -> Any:
     entries = [value] if isinstance(value, str) else value
     if not isinstance(entries, list):
         raise ValueError("list the dataset files, as in [day.yaml, night.yaml]")
@@ -67,23 +73,24 @@ def _parts(value: Any) -> Any:
 
 
 class Keys(config.Schema):
-    # Other tools add keys of their own, such as `download`. They are never acted on.
+    """The keys of a dataset YAML. Keys that other tools add, such as `download`, are ignored and never run."""
+
     model_config = ConfigDict(extra="ignore")
 
     path: str = "."
     train: Texts = []
     val: Texts = []
     test: Texts = []
-    names: Annotated[list[str], BeforeValidator(_names)]
+    names: Annotated[list[str], BeforeValidator(_parse_names)]
     nc: int | None = None
-    format: Annotated[Format, BeforeValidator(lambda value: str(value).lower())] = "yolo"
+    format: Annotated[str, BeforeValidator(lambda value: str(value).lower()), AfterValidator(_check_format)] = "yolo"
     labels: Annotated[
         dict[Literal["train", "val", "test"], str],
         BeforeValidator(lambda value: dict.fromkeys(SPLITS, value) if isinstance(value, str) else value),
     ] = {}
     angles: Angles | None = None  # of five-number boxes in COCO
     boxes: Literal["upright", "oriented"] | None = None  # by default each label's own form decides
-    datasets: Annotated[list[Part], BeforeValidator(_parts)] = []  # in place of images of its own
+    datasets: Annotated[list[Part], BeforeValidator(_parse_parts)] = []  # in place of images of its own
     aliases: dict[str, Texts] = {}  # several targets make a coarse label
     ignore: Texts = []
     ap: config.ApForm = "all-points"
@@ -94,8 +101,10 @@ class Keys(config.Schema):
 
 @dataclass(frozen=True)
 class Dataset:
+    """A parsed dataset YAML. It finds the images of each split; `indexing.load_split` reads their labels."""
+
     file: Path
-    root: Path
+    root: Path  # the folder that the paths in `keys` are relative to
     keys: Keys
     parts: tuple["Dataset", ...] = ()  # one for each entry of `datasets`
 
@@ -107,28 +116,31 @@ class Dataset:
     def splits(self) -> list[str]:
         return [split for split in SPLITS if any(getattr(dataset.keys, split) for dataset in self.parts or [self])]
 
-    def changed(self, **keys: Any) -> Self:
+    def with_keys(self, **keys: Any) -> Self:
+        """Return a copy with these keys replaced."""
         return replace(self, keys=self.keys.model_copy(update=keys))
 
     def exists(self, split: str) -> bool:
+        """Return whether a split's folders or lists are on disk."""
         if self.parts:
             return any(part.exists(split) for part in self.parts)
         return split in self.splits and all(self._find(entry) for entry in getattr(self.keys, split))
 
     def images(self, split: str) -> list[str]:
+        """List the paths of a split's images, each once."""
         if split not in self.splits:
             raise InputError(f"{self.file}: has no `{split}` key")
         images = [image for part in self.parts if split in part.splits for image in part.images(split)]
         for entry in getattr(self.keys, split):
             path = self.locate(entry, split)
-            found = files_under(str(path), IMAGE_SUFFIXES) if path.is_dir() else self._listed(path)
-            if not found:
+            paths = files_under(str(path), IMAGE_SUFFIXES) if path.is_dir() else self._read_image_list(path)
+            if not paths:
                 raise InputError(f"{self.file}: {split}: {path} holds no images")
-            images += found
+            images += paths
         return list(dict.fromkeys(images))
 
     def locate(self, entry: str, key: str) -> Path:
-        """The file or folder that a key's value names."""
+        """Return the file or folder that `entry` names, or raise `InputError`. `key` is for the message."""
         if path := self._find(entry):
             return path
         advice = f" {self.keys.obtain.strip()} Put it in {self.root}." if self.keys.obtain else ""
@@ -136,12 +148,13 @@ class Dataset:
         raise InputError(f"{self.file.name if advice else self.file}: {key}: {missing} does not exist.{advice}")
 
     def _find(self, entry: str) -> Path | None:
+        """Return the path if it exists. Roboflow writes ../train/images for a folder beside the YAML, so try both."""
         entry = os.path.expanduser(entry.replace("\\", "/"))
-        # Roboflow writes ../train/images for a folder that lies beside the YAML file.
         paths = (as_spelled(os.path.normpath(self.root / name)) for name in (entry, entry.removeprefix("../")))
         return next((Path(path) for path in paths if os.path.exists(path)), None)
 
-    def _listed(self, path: Path) -> list[str]:
+    def _read_image_list(self, path: Path) -> list[str]:
+        """Read a text file with an image on each line: its path or, as in VOC's ImageSets, only its stem."""
         if suffix(path.name) in (".json", ".xml", *IMAGE_SUFFIXES):
             raise InputError(
                 f"{self.file}: {path} is not a folder or list of images. A label file goes under `labels`."
@@ -154,7 +167,6 @@ class Dataset:
                 beside = os.path.normpath(os.path.join(path.parent, entry))
                 images.append(beside if os.path.exists(beside) else os.path.normpath(os.path.join(self.root, entry)))
                 continue
-            # VOC's ImageSets name each image by its stem alone.
             by_stem = by_stem or self._voc_images()
             if entry not in by_stem:
                 raise InputError(
@@ -164,47 +176,47 @@ class Dataset:
         return images
 
     def _voc_images(self) -> dict[str, str]:
-        folders = [folder for folder in self.root.iterdir() if folder.name.lower().startswith("jpegimages")]
-        return {
-            stem(path): path
-            for folder in folders
-            if folder.is_dir()
-            for path in files_under(str(folder), IMAGE_SUFFIXES)
-        }
+        folders = [path for path in self.root.iterdir() if path.name.lower().startswith("jpegimages") and path.is_dir()]
+        return {stem(path): path for folder in folders for path in files_under(str(folder), IMAGE_SUFFIXES)}
 
 
 def datasets_folder() -> Path:
+    """Return the folder that holds downloaded and prepared datasets."""
     return Path(os.environ.get("YOLO_OBB_DATASETS") or "datasets").expanduser().absolute()
 
 
-def read_dataset(name: str | Path | None, beside: Path = Path(), is_part: bool = False) -> Dataset:
+def read_dataset(name: str | Path | None, relative_to: Path = Path(), is_part: bool = False) -> Dataset:
+    """Read a dataset YAML by path or bundled name, or join several that have commas between them.
+
+    `is_part` is set for a dataset that is being joined to others. It may not have `datasets` itself.
+    """
     if name is None:
         raise InputError("data= is missing: name a dataset YAML, your own or a bundled one such as mivehicle.yaml")
-    if "," in str(name) and not is_part and not (beside / name).exists() and ".y" in str(name).split(",")[0]:
-        return _from_list(
-            [read_dataset(Path(one.strip()).expanduser(), beside, is_part=True) for one in str(name).split(",")]
-        )
-    file = catalog.find("data", name, beside).absolute()
-    content, home = _content(file, 0)
+    if "," in str(name) and not is_part and not (relative_to / name).exists() and ".y" in str(name).split(",")[0]:
+        files = [Path(part.strip()).expanduser() for part in str(name).split(",")]
+        return _join_datasets([read_dataset(file, relative_to, is_part=True) for file in files])
+    file = catalog.find("data", name, relative_to).absolute()
+    content, home = _read_with_base(file, 0)
     keys = Keys.parse(content, file)
     if keys.nc not in (None, len(keys.names)):
         raise InputError(f"{file}: nc is {keys.nc}, but `names` lists {len(keys.names)}")
-    settings = config.suggestions(keys.settings, f"{file}: settings")
+    settings = config.parse_suggested_keys(keys.settings, f"{file}: settings")
     if keys.datasets:
         if is_part:
             raise InputError(f"{file}: has `datasets`, so it cannot be listed in another's. List its entries there.")
-        return _with_parts(file, keys).changed(settings=settings)
+        return _read_parts(file, keys).with_keys(settings=settings)
     path = Path(keys.path.replace("\\", "/")).expanduser()
     if home == catalog.bundled("data").absolute():
         roots = [datasets_folder() / path]
     else:  # beside the file first; then where Ultralytics looks
         roots = [home / path, path.absolute(), datasets_folder() / path]
-    found = (Path(as_spelled(os.path.normpath(root))) for root in roots)
-    return Dataset(file, next((root for root in found if root.is_dir()), roots[0]), keys).changed(settings=settings)
+    candidates = (Path(as_spelled(os.path.normpath(root))) for root in roots)
+    root = next((folder for folder in candidates if folder.is_dir()), roots[0])
+    return Dataset(file, root, keys).with_keys(settings=settings)
 
 
-def _from_list(parts: list[Dataset]) -> Dataset:
-    """The classes are those of all the datasets, less any coarse name whose finer classes are there."""
+def _join_datasets(parts: list[Dataset]) -> Dataset:
+    """Join datasets under all their classes. A coarse name is left out if its finer classes are there."""
     names = list({class_key(name): name for part in parts[::-1] for name in part.names}.values())
     order = [class_key(name) for part in parts for name in part.names]
     names.sort(key=lambda name: order.index(class_key(name)))
@@ -213,31 +225,31 @@ def _from_list(parts: list[Dataset]) -> Dataset:
     return Dataset(Path(",".join(str(part.file) for part in parts)), parts[0].root, keys, tuple(parts))
 
 
-def _with_parts(file: Path, keys: Keys) -> Dataset:
-    if own := keys.model_fields_set & {*SPLITS, "path", "format", "labels", "angles", "boxes", "prepare"}:
-        raise InputError(
-            f"{file}: `{min(own)}` cannot stand beside `datasets`. Put it in a YAML that `datasets` lists."
-        )
+def _read_parts(file: Path, keys: Keys) -> Dataset:
+    """Read the datasets that a YAML lists under `datasets`."""
+    if extra := keys.model_fields_set & {*SPLITS, "path", "format", "labels", "angles", "boxes", "prepare"}:
+        key = min(extra)
+        raise InputError(f"{file}: `{key}` cannot stand beside `datasets`. Put it in a YAML that `datasets` lists.")
     entries = []
     for entry in keys.datasets:
         origin = f"{file}: datasets: {entry.data}: settings"
-        settings = config.suggestions(entry.settings, origin)
+        settings = config.parse_suggested_keys(entry.settings, origin)
         if others := settings.keys() - config.Augmentation.model_fields.keys():
             raise InputError(f"{origin}: '{min(others)}' holds for a whole run. Only augmentation can differ.")
         entries.append(entry.model_copy(update={"settings": settings}))
     parts = tuple(read_dataset(entry.data.replace("\\", "/"), file.parent, is_part=True) for entry in entries)
-    return Dataset(file, file.parent, keys, parts).changed(datasets=entries)
+    return Dataset(file, file.parent, keys, parts).with_keys(datasets=entries)
 
 
-def _content(file: Path, depth: int) -> tuple[dict[str, Any], Path]:
-    """The file's keys over those of its `base`, and the folder of the file that gives `path`."""
+def _read_with_base(file: Path, depth: int) -> tuple[dict[str, Any], Path]:
+    """Return the file's keys laid over those of its `base`, and the folder that `path` is relative to."""
     written = read_yaml(file, as_text=True)
     content: dict[str, Any] = {}
     home = file.parent
     if base := written.pop("base", None):
-        if depth == _DEEPEST_BASE:
+        if depth == _MAX_BASE_DEPTH:
             raise InputError(f"{file}: is its own `base`")
-        content, base_home = _content(catalog.find("data", str(base), file.parent).absolute(), depth + 1)
+        content, base_home = _read_with_base(catalog.find("data", str(base), file.parent).absolute(), depth + 1)
         home = home if "path" in written else base_home
     for key in written.keys() - Keys.model_fields.keys():
         if close := get_close_matches(key.lower(), Keys.model_fields.keys() - written.keys(), n=1, cutoff=0.74):

@@ -1,4 +1,4 @@
-"""One split of a dataset, read: its images, their sizes and their labels, as columns."""
+"""Holds one split of a dataset: its images, their sizes and their labels, as columns."""
 
 import io
 import json
@@ -16,16 +16,18 @@ from yolo_obb.utils.errors import InputError
 
 @dataclass(frozen=True)
 class Split:
+    """The images and labels of `train`, `val` or `test`. `indexing.load_split` makes one."""
+
     classes: Classes
     images: list[str]
-    label_files: list[str]  # one an image; "" where there is none
+    label_files: list[str]  # one for each image; "" where there is none
     sizes: Array  # (images, 2) height and width, without any border
     borders: Array  # (images,) pixels that are cut from each side
     boxes: Boxes  # of all images, in order
     starts: Array  # (images + 1,) where each image's boxes begin
     findings: list[Finding]
     parts: Array  # (images,) which entry of the YAML's `datasets` each comes from; 0 if it has none
-    unlabelled: Array  # (parts, classes) bool: a part's images may hold objects of these, with no label
+    unlabelled: Array  # (parts, classes) bool: the classes that a part does not label, though they may be in its images
 
     @property
     def names(self) -> list[str]:
@@ -35,14 +37,16 @@ class Split:
         return len(self.images)
 
     def labels(self, index: int) -> Boxes:
+        """Return the labels of one image."""
         return self.boxes[self.starts[index] : self.starts[index + 1]]
 
     def image(self, index: int) -> Array:
+        """Decode one image, and cut off its border."""
         border, (height, width) = self.borders[index], self.sizes[index]
         return read_image(self.images[index])[border : border + height, border : border + width]
 
     def image_if_readable(self, index: int) -> Array | None:
-        """Damage in the middle of a file shows only when it is decoded. It then costs that image alone."""
+        """Decode one image. If the file is damaged, record a finding and return None."""
         try:
             return self.image(index)
         except InputError as error:
@@ -51,14 +55,15 @@ class Split:
             return None
 
     def note(self, findings: list[Finding]) -> None:
+        """Record and report the findings that are new."""
         for finding in findings:
             if finding not in self.findings:
                 self.findings.append(finding)
                 report([finding])
 
     @property
-    def owners(self) -> Array:
-        """The image of each box."""
+    def image_indices(self) -> Array:
+        """(boxes,) the index of each box's image."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
     @property
@@ -66,11 +71,12 @@ class Split:
         return [str(finding) for finding in self.findings if finding.kind == "unreadable"]
 
     def counts(self) -> dict[str, int]:
-        """Objects by class, coarse ones included."""
+        """Count the objects of each class, coarse classes included."""
         names, classes = self.classes.label_names[:-1], self.boxes.classes[self.boxes.classes != REGION]
         return dict(zip(names, np.bincount(classes, minlength=len(names)).tolist(), strict=True))
 
     def to_bytes(self) -> bytes:
+        """Serialise the split for the index cache."""
         file, boxes = io.BytesIO(), self.boxes
         text = json.dumps([self.names, self.classes.coarse, self.images, self.label_files, self.findings]).encode()
         per_image = self.sizes, self.borders, self.starts, self.parts, self.unlabelled

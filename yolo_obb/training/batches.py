@@ -58,7 +58,7 @@ class Batches(Dataset[Batch]):
         self.images, self.metadata = images, metadata
         self.settings = settings = images.settings
         self._objects = np.flatnonzero(~images.boxes.ignored)
-        self._owners, parts = images.split.owners, images.split.parts
+        self._owners, parts = images.split.image_indices, images.split.parts
         mostly_upright = np.bincount(parts[self._owners], images.boxes.upright * 2 - 1, len(images.parts)) > 0
         states_turns = [bool(part.settings.keys() & {"degrees", "rotate"}) for part in images.parts]
         self.turned_parts = mostly_upright & learns_angles & ~np.array(states_turns)

@@ -25,12 +25,12 @@ class TrainingImages:
         """`parts` are the entries of the dataset's `datasets`, if it has any."""
         self.split, self.settings, self.parts = split, settings, parts or [Part(data="")]
         zooms = np.array([part.zoom for part in self.parts])[split.parts]
-        zoomed = split.boxes.replace(corners=split.boxes.corners * zooms[split.owners, None, None])
+        zoomed = split.boxes.replace(corners=split.boxes.corners * zooms[split.image_indices, None, None])
         zoom = _zoom_for_labels(zoomed) if settings.zoom == "auto" else settings.zoom
         self.scaling = Scaling(settings.imgsz, zoom, settings.tile, settings.tile_overlap)
         sizes = np.array([self.scaling.scaled(height, width) for height, width in split.sizes.tolist()])
         self.sizes = np.maximum((sizes * zooms[:, None]).round().astype(int), 1)
-        factors = (self.sizes / split.sizes)[split.owners, None, ::-1]
+        factors = (self.sizes / split.sizes)[split.image_indices, None, ::-1]
         self.boxes = split.boxes.replace(corners=to_corners(to_rectangles(split.boxes.corners * factors)))
         self.object_length = max(_median_length(self.boxes), 1)
         self._held: list[Array | None] = []

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from yolo_obb.datasets.formats.base import Label, fitted, numbers, outlined
+from yolo_obb.datasets.formats.base import Label, parse_numbers, polygon_corners, rescale_labels
 from yolo_obb.datasets.formats.collection import CollectionReader, Entry
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.rectangles import upright_corners
@@ -25,22 +25,25 @@ class LabelStudioReader(CollectionReader):
             yield Entry(_image_name(task.get("data", task)), _regions(task))
 
     def labels(self, content: list[dict[str, Any]], height: int, width: int) -> list[Label]:
+        """Convert regions to labels. Percentages suit any image size, so a rescale is not reported as a repair."""
         labels = []
         for region in content:
-            stated = numbers([region.get("original_height") or height, region.get("original_width") or width])
-            labels += fitted([_label(region, np.array(stated[::-1]) / 100)], stated, height, width)
-        # The stated size serves to catch an image of another shape; percentages need no mending.
+            declared = parse_numbers([region.get("original_height") or height, region.get("original_width") or width])
+            labels += rescale_labels([_to_label(region, np.array(declared[::-1]) / 100)], declared, height, width)
         return [label._replace(remark="") if label.corners else label for label in labels]
 
 
 def _image_name(data: dict[str, Any]) -> str:
-    # Local storage gives /data/local-files/?d=folder/name.jpg; a signed address has a query after the name.
+    """Return the name of a task's image.
+
+    Local storage gives /data/local-files/?d=folder/name.jpg, and a signed URL has a query after the name.
+    """
     texts = {key: value.rpartition("?d=")[2].partition("?")[0] for key, value in data.items() if isinstance(value, str)}
     return unquote(next((text for text in texts.values() if suffix(text) in IMAGE_SUFFIXES), None) or texts["image"])
 
 
 def _regions(task: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """The shapes of the latest annotation that was submitted, each with its class under one key or another."""
+    """Return the shapes of the latest submitted annotation, or None if the task was never labelled."""
     if "data" not in task:  # JSON-MIN
         lists = [value for value in task.values() if isinstance(value, list)]
         regions = [region for value in lists for region in value if isinstance(region, dict)]
@@ -49,25 +52,24 @@ def _regions(task: dict[str, Any]) -> list[dict[str, Any]] | None:
     if not submitted:
         return None
     by_id: dict[object, dict[str, Any]] = {}
-    for position, part in enumerate(max(submitted[::-1], key=lambda one: one.get("updated_at") or "")["result"]):
+    latest = max(submitted[::-1], key=lambda annotation: annotation.get("updated_at") or "")
+    for position, part in enumerate(latest["result"]):
         if "original_width" in part:  # a separate <Labels> control writes the class as a second part with the same id
             by_id.setdefault(part.get("id", position), {}).update(part | part["value"])
     return list(by_id.values())
 
 
-def _label(region: dict[str, Any], pixels_a_percent: Any) -> Label:
+def _to_label(region: dict[str, Any], pixels_per_percent: Any) -> Label:
+    """Convert one region. A rectangle rotates clockwise about its first corner, not about its centre."""
     names = [name for key, value in region.items() if key.endswith("labels") for name in value]
     name = str(names[0]) if names else ""
     if "points" in region:
-        points = np.reshape(numbers(value for point in region["points"] for value in point), (-1, 2))
-        return Label(name, outlined((points * pixels_a_percent).ravel().tolist()))
+        points = np.reshape(parse_numbers(value for point in region["points"] for value in point), (-1, 2))
+        return Label(name, polygon_corners((points * pixels_per_percent).ravel().tolist()))
     if "height" not in region:
         return Label(name, [], remark="region that is neither a rectangle nor a polygon")
-    corner, (across, down) = (
-        np.reshape(numbers(region[key] for key in ("x", "y", "width", "height")), (2, 2)) * pixels_a_percent
-    )
-    # It turns clockwise about its first corner, not its centre.
-    placement = affine.shift(*corner) @ affine.turn(numbers([region.get("rotation") or 0])[0])
-    return Label(
-        name, affine.move_points(placement, np.reshape(upright_corners(0, 0, across, down), (4, 2))).ravel().tolist()
-    )
+    x, y, width, height = parse_numbers(region[key] for key in ("x", "y", "width", "height"))
+    corners = np.reshape(upright_corners(0, 0, width, height), (4, 2)) * pixels_per_percent
+    degrees = parse_numbers([region.get("rotation") or 0])[0]
+    placement = affine.shift(*pixels_per_percent * (x, y)) @ affine.turn(degrees)
+    return Label(name, affine.move_points(placement, corners).ravel().tolist())

@@ -1,4 +1,4 @@
-"""Draws MiVehicle from DroneVehicle. The paper did not publish its subset, so this only approximates it."""
+"""Samples MiVehicle from DroneVehicle. The paper did not publish its subset, so this only approximates it."""
 
 import csv
 from pathlib import Path
@@ -16,70 +16,71 @@ from yolo_obb.media.listing import stem
 from yolo_obb.utils import console
 from yolo_obb.utils.errors import InputError
 
-# Each comes from the download's split of the same name, so neighbouring frames of training images are never tested.
-PAIRS = {"train": 2400, "val": 300, "test": 300}
-INFRARED_SHARES = {"car": 0.48, "bus": 0.19, "truck": 0.15, "freight_car": 0.10, "van": 0.08}
-_CONTENDERS = 128
+PAIRS = {"train": 2400, "val": 300, "test": 300}  # infrared and visible image pairs
+INFRARED_FRACTIONS = {"car": 0.48, "bus": 0.19, "truck": 0.15, "freight_car": 0.10, "van": 0.08}
+_CANDIDATES_PER_PICK = 128
 _NOTICE = "This approximates the MiVehicle of the ML-Det paper, whose list of images is not published."
 
 
 def build_mivehicle(source: Dataset, folder: Path, seed: int) -> dict[str, Any]:
-    """`source` reads the download's infrared images; each visible folder has the same name without its last letter."""
-    random, shares = np.random.default_rng(seed), np.array([INFRARED_SHARES.get(name, 0) for name in source.names])
-    daylight = source.changed(**{name: [entry[:-1] for entry in getattr(source.keys, name)] for name in PAIRS})
-    listed, summary = [("split", "infrared", "visible")], {}
-    for name, wanted in PAIRS.items():
-        infrared, visible = load_split(source, name), load_split(daylight, name)
+    """Write the infrared and visible splits into `folder`, and return each split's counts.
+
+    `source` reads the download's infrared images. Each visible folder has the same name without its last letter. Each
+    split is sampled from the download's split of the same name, so that no frame next to a training image is tested on.
+    """
+    random = np.random.default_rng(seed)
+    fractions = np.array([INFRARED_FRACTIONS.get(name, 0) for name in source.names])
+    visible_source = source.with_keys(**{name: [entry[:-1] for entry in getattr(source.keys, name)] for name in PAIRS})
+    rows, summary = [["split", "infrared", "visible"]], {}
+    for name, target in PAIRS.items():
+        infrared, visible = load_split(source, name), load_split(visible_source, name)
         findings.report([*infrared.findings, *visible.findings])
         # A finding names an image, not a label file, when it has none.
         unlabelled = {finding.where for split in (infrared, visible) for finding in split.findings}
         partners = {stem(path): index for index, path in enumerate(visible.images) if path not in unlabelled}
-        paired = np.array(
-            [i for i, path in enumerate(infrared.images) if stem(path) in partners and path not in unlabelled]
-        )
-        if not len(paired):
+        paired = [i for i, path in enumerate(infrared.images) if stem(path) in partners and path not in unlabelled]
+        if not paired:
             raise InputError(
                 f"{source.root}: {name}: no infrared image has a readable visible partner of the same name"
             )
-        if lone := len(infrared) + len(visible) - 2 * len(paired):
-            console.warn(f"{name}: {lone} images are left out, since they are not in a readable, labelled pair")
-        if len(paired) < wanted:
-            console.warn(f"{name}: the download has {len(paired)} whole pairs, not the {wanted} wanted; all are taken")
-        counts = np.zeros((len(infrared), len(shares)), int)
-        np.add.at(counts, (infrared.owners, infrared.boxes.classes), 1)
-        chosen = np.sort(paired[draw(counts[paired], shares, wanted, random)]).tolist()
+        if unpaired := len(infrared) + len(visible) - 2 * len(paired):
+            console.warn(f"{name}: {unpaired} images are left out, since they are not in a readable, labelled pair")
+        if len(paired) < target:
+            console.warn(f"{name}: the download has {len(paired)} whole pairs, not the {target} wanted; all are taken")
+        counts = np.zeros((len(infrared), len(fractions)), int)
+        np.add.at(counts, (infrared.image_indices, infrared.boxes.classes), 1)
+        chosen = sorted(paired[row] for row in select_images(counts[paired], fractions, target, random))
         matching = [partners[stem(infrared.images[index])] for index in chosen]
         write_split(infrared, folder / "infrared" / name, Layout("dota"), chosen)
         write_split(visible, folder / "visible" / name, Layout("dota"), matching)
-        for pair in zip((infrared.images[i] for i in chosen), (visible.images[i] for i in matching), strict=True):
-            first, second = (Path(path).relative_to(source.root).as_posix() for path in pair)
-            listed.append((name, first, second))
+        for i, j in zip(chosen, matching, strict=True):
+            paths = Path(infrared.images[i]), Path(visible.images[j])
+            rows.append([name, *(path.relative_to(source.root).as_posix() for path in paths)])
         totals = counts[chosen].sum(0)
         objects = dict(zip(source.names, totals.tolist(), strict=True))
         summary[name] = {"images": len(chosen), "objects": objects}
-        reached = ", ".join(f"{word} {count / max(totals.sum(), 1):.0%}" for word, count in objects.items())
-        console.say(f"{name}: {len(chosen)} pairs; in the infrared: {reached}")
+        mix = ", ".join(f"{label} {count / max(totals.sum(), 1):.0%}" for label, count in objects.items())
+        console.say(f"{name}: {len(chosen)} pairs; in the infrared: {mix}")
     with (folder / "images.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(listed)
-    (folder / "README.txt").write_text(
-        f"{_NOTICE}\nDrawn from DroneVehicle with seed {seed}; images.csv lists the pairs.\n"
-    )
+        csv.writer(file).writerows(rows)
+    readme = f"{_NOTICE}\nDrawn from DroneVehicle with seed {seed}; images.csv lists the pairs.\n"
+    (folder / "README.txt").write_text(readme)
     console.say(_NOTICE)
     return summary
 
 
-def draw(counts: Array, shares: Array, wanted: int, random: Generator) -> list[int]:
-    """Rows of (images, classes) `counts` whose totals come near `shares`.
+def select_images(counts: Array, fractions: Array, count: int, random: Generator) -> list[int]:
+    """Greedily pick `count` rows of (images, classes) `counts`, so that the class totals come near `fractions`.
 
-    Each pick is the best of a random handful, not of all, so that the seed matters and one flight cannot take over.
+    Each pick is the best of a few random candidates, so that the seed matters and one flight cannot take over. Empty
+    images come last: they change nothing, so they would win whenever the others make the fit a little worse.
     """
-    left, chosen, totals = np.arange(len(counts)), [], np.zeros(len(shares))
-    for _ in range(min(wanted, len(counts))):
-        contenders = random.choice(len(left), min(_CONTENDERS, len(left)), replace=False)
-        after = totals + counts[left[contenders]]
-        misfit = np.square(after / np.maximum(after.sum(1, keepdims=True), 1) - shares).sum(1)
-        # An empty image changes nothing, and would win whenever the others make things a little worse.
-        best = contenders[np.lexsort((misfit, ~counts[left[contenders]].any(1)))[0]]
-        chosen.append(int(left[best]))
-        totals, left = totals + counts[left[best]], np.delete(left, best)
+    remaining, chosen, totals = np.arange(len(counts)), [], np.zeros(len(fractions))
+    for _ in range(min(count, len(counts))):
+        candidates = random.choice(len(remaining), min(_CANDIDATES_PER_PICK, len(remaining)), replace=False)
+        after = totals + counts[remaining[candidates]]
+        error = np.square(after / np.maximum(after.sum(1, keepdims=True), 1) - fractions).sum(1)
+        best = candidates[np.lexsort((error, ~counts[remaining[candidates]].any(1)))[0]]
+        chosen.append(int(remaining[best]))
+        totals, remaining = totals + counts[remaining[best]], np.delete(remaining, best)
     return chosen

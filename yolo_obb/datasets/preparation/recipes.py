@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from yolo_obb.config import SPLITS
 from yolo_obb.datasets import findings
-from yolo_obb.datasets.description import SPLITS, Dataset, read_dataset
+from yolo_obb.datasets.description import Dataset, read_dataset
 from yolo_obb.datasets.fingerprints import fingerprints
 from yolo_obb.datasets.indexing import load_split, load_splits
 from yolo_obb.datasets.preparation.mivehicle import build_mivehicle
@@ -21,11 +22,11 @@ from yolo_obb.utils import console, files
 from yolo_obb.utils.errors import InputError
 from yolo_obb.utils.reading import read_json
 
-_SHUFFLE_SHARES = (0.5, 0.7)  # where train and val end: UCAS-AOD's 755, 302 and 453 images
+_SPLIT_ENDS = (0.5, 0.7)  # fractions at which train and val end: UCAS-AOD's 755, 302 and 453 images
 
 
 def ready_dataset(name: Path | None) -> Dataset:
-    """The dataset, prepared now if its download is there and its folder is not."""
+    """Read a dataset YAML. If it has a `prepare` section and its folder is missing, build the folder first."""
     dataset = read_dataset(name)
     for part in dataset.parts:
         ready_dataset(part.file)
@@ -37,7 +38,7 @@ def ready_dataset(name: Path | None) -> Dataset:
 
 
 def _change_since_prepared(dataset: Dataset) -> str | None:
-    """A download that has been deleted is no change."""
+    """Say what has changed since the folder was built, if anything. A deleted download does not count."""
     for path in [path for depth in ("*", "*/*") for path in dataset.root.glob(f"{depth}/{ORIGIN_FILE}")]:
         origin = read_json(path)
         if origin["tile"] and origin["tile"] != dataset.keys.settings.get("tile"):
@@ -50,12 +51,12 @@ def _change_since_prepared(dataset: Dataset) -> str | None:
 
 
 def build(dataset: Dataset, download: Path | None = None, seed: int = 0) -> dict[str, Any]:
-    """Make `dataset.root`, which appears only once it is whole. Returns each split's counts."""
+    """Build `dataset.root` from its download, and return each split's counts. The folder appears only when complete."""
     recipe = dataset.keys.prepare
     assert recipe
     source = read_dataset(recipe.source, dataset.file.parent)
     source = replace(source, root=download.absolute()) if download else source
-    source.locate(source.keys.train[0], "train")  # a missing download is the one message
+    source.locate(source.keys.train[0], "train")  # fail before printing anything if the download is missing
     console.say(f"Preparing {dataset.root} from {source.root}")
     dataset.root.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".preparing-", dir=dataset.root.parent) as scratch:
@@ -64,16 +65,16 @@ def build(dataset: Dataset, download: Path | None = None, seed: int = 0) -> dict
         if recipe.method == "mivehicle":
             summary = build_mivehicle(source, folder, seed)
         elif recipe.method == "shuffle":
-            summary = _shuffle(source, folder, seed)
+            summary = _build_random_splits(source, folder, seed)
         else:
-            summary = _tile(source, folder, dataset)
+            summary = _build_tiles(source, folder, dataset)
         if not dataset.root.exists():  # another run may have finished first
             shutil.move(folder, dataset.root)
     return summary
 
 
 def convert(dataset: Dataset, folder: files.ResultFolder, layout: Layout) -> dict[str, Any]:
-    """A copy in another format, or as tiles, with its own YAML."""
+    """Write a copy of a dataset in another label format or as tiles, with a `data.yaml`. Return a summary."""
     if dataset.parts:
         raise InputError(f"{dataset.file}: joins several datasets. Convert each of them on its own.")
     splits = load_splits(dataset)
@@ -106,15 +107,17 @@ def convert(dataset: Dataset, folder: files.ResultFolder, layout: Layout) -> dic
     return {"splits": summary, "unreadable": [problem for split in splits.values() for problem in split.unreadable]}
 
 
-def _tile(source: Dataset, folder: Path, dataset: Dataset) -> dict[str, Any]:
-    """Tiles to train on. Scenes to score stay whole, where they are."""
+def _build_tiles(source: Dataset, folder: Path, dataset: Dataset) -> dict[str, Any]:
+    """Cut the training scenes into tiles, and list the whole scenes of each split for scoring.
+
+    `val` is tiled too, for a YAML that uses the same folder and trains on both.
+    """
     assert dataset.keys.prepare
     if not (tile := dataset.keys.settings.get("tile")):
         raise InputError(f"{dataset.file}: settings: tiles are prepared at the size of `tile`, which is missing")
     overlap = overlap_for(tile, dataset.keys.settings.get("tile_overlap"))
     layout, summary = Layout("dota", tile, overlap, dataset.keys.prepare.empty_tiles), {}
     for name in SPLITS:
-        # `val` too, for a YAML that shares the folder and trains on both.
         if name == "train" or (name == "val" and source.exists(name)):
             split = load_split(source, name)
             findings.report(split.findings)
@@ -124,15 +127,15 @@ def _tile(source: Dataset, folder: Path, dataset: Dataset) -> dict[str, Any]:
     return summary
 
 
-def _shuffle(source: Dataset, folder: Path, seed: int) -> dict[str, Any]:
-    """Deals one pool of images to the three splits, each of its folders in the same proportions."""
-    dealt: dict[str, list[str]] = {name: [] for name in SPLITS}
+def _build_random_splits(source: Dataset, folder: Path, seed: int) -> dict[str, Any]:
+    """Divide one pool of images among the three splits, with the same proportions from each folder."""
+    assigned: dict[str, list[str]] = {name: [] for name in SPLITS}
     random = np.random.default_rng(seed)
     for entry in source.keys.train:
-        images = random.permutation(source.changed(train=[entry]).images("train"))
-        parts = np.split(images, [max(round(len(images) * share), 1) for share in _SHUFFLE_SHARES])
+        images = random.permutation(source.with_keys(train=[entry]).images("train"))
+        parts = np.split(images, [max(round(len(images) * end), 1) for end in _SPLIT_ENDS])
         for name, part in zip(SPLITS, parts, strict=True):
-            dealt[name] += sorted(part.tolist())
-    for name, paths in dealt.items():
+            assigned[name] += sorted(part.tolist())
+    for name, paths in assigned.items():
         write_list(folder / f"{name}.txt", paths)
-    return {name: {"images": len(paths)} for name, paths in dealt.items()}
+    return {name: {"images": len(paths)} for name, paths in assigned.items()}

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +21,11 @@ from yolo_obb.media.listing import output_names
 from yolo_obb.utils import console, files
 
 ORIGIN_FILE = ".origin.json"  # what a split was prepared from, to tell when it is out of date
-_WHOLE_ENOUGH = 0.7  # of an object's area in a tile; less makes it difficult, as in DOTA's own kit
+_MIN_VISIBLE = 0.7  # an object with a smaller fraction of its area in a tile is difficult, as in DOTA's devkit
 _WORKERS = 4  # each holds one decoded scene
 
 
-class Written(NamedTuple):
+class WrittenImage(NamedTuple):
     name: str  # relative to the folder of images, with suffix
     size: tuple[int, int]
     labels: Boxes
@@ -32,6 +33,8 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """How a split is written: its label format and, if `tile` is not 0, its tiles' size and overlap in pixels."""
+
     format: config.WrittenFormat
     tile: int = 0
     tile_overlap: int = 0
@@ -42,12 +45,10 @@ def write_split(split: Split, folder: Path, layout: Layout, chosen: Sequence[int
     """Write `folder/images`, and the labels in the format's usual place. Returns the number of images."""
     chosen = range(len(split)) if chosen is None else chosen
     stems = output_names([split.images[index] for index in chosen])
-    written: list[Written] = []
+    written: list[WrittenImage] = []
     with ThreadPoolExecutor(_WORKERS) as pool, console.progress(f"writing {folder.name}", len(chosen)) as update:
         try:
-            jobs = pool.map(
-                lambda index, stem: _write_images(split, index, folder / "images", stem, layout), chosen, stems
-            )
+            jobs = pool.map(partial(_write_images, split, folder / "images", layout), chosen, stems)
             for done, images in enumerate(jobs, 1):
                 written += images
                 update(done)
@@ -64,11 +65,16 @@ def write_split(split: Split, folder: Path, layout: Layout, chosen: Sequence[int
 
 
 def write_list(path: Path, images: Iterable[str]) -> None:
-    """A split that stays where it is."""
+    """Write a list of image paths, for a split whose images stay where they are."""
     files.write(path, "".join(f"{image}\n" for image in images))
 
 
-def _write_images(split: Split, index: int, folder: Path, stem: str, layout: Layout) -> list[Written]:
+def _write_images(split: Split, folder: Path, layout: Layout, index: int, stem: str) -> list[WrittenImage]:
+    """Write one image of the split, whole or as tiles.
+
+    An object that a tile cuts badly is marked as difficult. YOLO text has no such flag, so there it is an ordinary
+    label if half of `_MIN_VISIBLE` shows, and is left out otherwise.
+    """
     source, labels = Path(split.images[index]), split.labels(index)
     height, width = split.sizes[index].tolist()
     if not layout.tile:
@@ -78,33 +84,30 @@ def _write_images(split: Split, index: int, folder: Path, stem: str, layout: Lay
         else:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
-        return [Written(target.relative_to(folder).as_posix(), (height, width), labels)]
+        return [WrittenImage(target.relative_to(folder).as_posix(), (height, width), labels)]
     image, written = split.image(index), []
     for window in tile_windows(height, width, layout.tile, layout.tile_overlap):
         left, top, right, bottom = window.tolist()
-        shares = visible_fractions(labels.corners, window)
-        inside = labels.replace(corners=labels.corners - (left, top), ignored=labels.ignored | (shares < _WHOLE_ENOUGH))
-        # YOLO text has no flag for an object that is neither hit nor miss.
-        inside = inside[shares >= _WHOLE_ENOUGH / 2 if layout.format == "yolo" else shares > 0]
+        visible = visible_fractions(labels.corners, window)
+        inside = labels.replace(corners=labels.corners - (left, top), ignored=labels.ignored | (visible < _MIN_VISIBLE))
+        inside = inside[visible >= _MIN_VISIBLE / 2 if layout.format == "yolo" else visible > 0]
         if layout.keeps_empty_tiles or not inside.ignored.all():
             name = Path(f"{tile_name(stem, left, top)}.png").as_posix()
             write_image(folder / name, np.ascontiguousarray(image[top:bottom, left:right]))
-            written.append(Written(name, (bottom - top, right - left), inside))
+            written.append(WrittenImage(name, (bottom - top, right - left), inside))
     return written
 
 
-def _write_labels(images: list[Written], names: list[str], folder: Path, format: config.WrittenFormat) -> None:
-    """`names` are those of `Classes.label_names`, whose last is the ignored region's."""
+def _write_labels(images: list[WrittenImage], names: list[str], folder: Path, format: config.WrittenFormat) -> None:
+    """Write the labels of a split. `names` is `Classes.label_names`, so its last name is the ignored region's."""
     if format == "coco":
         has_regions = any(REGION in labels.classes for _, _, labels in images)
-        files.write_json(
-            folder / "annotations.json", coco.to_coco(images, names if has_regions else names[:-1]), indent=None
-        )
+        content = coco.to_coco(images, names if has_regions else names[:-1])
+        files.write_json(folder / "annotations.json", content, indent=None)
         return
     for name, (height, width), labels in images:
         if format == "dota":
             dota.write_labels((folder / "labelTxt" / name).with_suffix(".txt"), labels, names)
         else:
-            yolo.write_labels(
-                (folder / "labels" / name).with_suffix(".txt"), labels[labels.classes != REGION], height, width
-            )
+            objects = labels[labels.classes != REGION]
+            yolo.write_labels((folder / "labels" / name).with_suffix(".txt"), objects, height, width)
