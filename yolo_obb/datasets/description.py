@@ -83,7 +83,7 @@ class Keys(config.Schema):
     test: Texts = []
     names: Annotated[list[str], BeforeValidator(_parse_names)]
     nc: int | None = None
-    format: Annotated[str, BeforeValidator(lambda value: str(value).lower()), AfterValidator(_check_format)] = "yolo"
+    format: Annotated[str, AfterValidator(_check_format), BeforeValidator(lambda value: str(value).lower())] = "yolo"
     labels: Annotated[
         dict[Literal["train", "val", "test"], str],
         BeforeValidator(lambda value: dict.fromkeys(SPLITS, value) if isinstance(value, str) else value),

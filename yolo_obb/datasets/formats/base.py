@@ -41,8 +41,8 @@ class Reader(ABC):
 
     def __init__(self, dataset: "Dataset", split: str, images: list[str]) -> None:
         self.dataset, self.split, self.images = dataset, split, images
-        entry = dataset.keys.labels.get(split)
-        self.labels_path = None if entry is None else dataset.locate(entry, "labels")
+        labels = dataset.keys.labels
+        self.labels_path = dataset.locate(labels[split], "labels") if split in labels else None
         self.searched: list[str] = []  # the folders that were tried, for the error message
         self.files = self.find_files()
 
