@@ -9,7 +9,7 @@ from numpy.random import Generator
 from yolo_obb import config
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.boxes import REGION, Array, Boxes
-from yolo_obb.geometry.overlap import overlaps, trimmed
+from yolo_obb.geometry.overlap import overlaps, trim_to_frame
 from yolo_obb.geometry.tiles import visible_fractions
 
 _MIN_LENGTH = 5  # pixels; shorter labels are ignored, as in the paper's code
@@ -63,7 +63,7 @@ def crop_labels(labels: Boxes, height: int, width: int, min_visible: float, trim
     # An ignored region can be far larger than the frame, so any part of it counts.
     is_visible = visible > np.where(labels.classes == REGION, 0, _MIN_VISIBLE_FRACTION)
     if trims:
-        labels = labels.replace(corners=trimmed(labels.corners, height, width))
+        labels = labels.replace(corners=trim_to_frame(labels.corners, height, width))
     lengths = np.linalg.norm(np.diff(labels.corners[:, :3], axis=1), axis=2).max(1)
     is_centred = affine.within(labels.corners.mean(1), (width, height))
     is_usable = is_centred & (visible >= min_visible) & (lengths > _MIN_LENGTH)

@@ -65,7 +65,7 @@ class Batches(Dataset[Batch]):
         self.images, self.metadata = images, metadata
         self.settings = settings = images.settings
         self._objects = np.flatnonzero(~images.boxes.ignored)
-        self._label_images, parts = images.split.owners, images.split.parts
+        self._label_images, parts = images.split.image_indices, images.split.parts
         mostly_upright = np.bincount(parts[self._label_images], images.boxes.upright * 2 - 1, len(images.parts)) > 0
         sets_rotation = [bool(part.settings.keys() & {"degrees", "rotate"}) for part in images.parts]
         self.rotated_parts = mostly_upright & learns_angles & ~np.array(sets_rotation)
