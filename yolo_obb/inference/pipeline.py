@@ -20,7 +20,7 @@ from yolo_obb.geometry.tiles import merge_tiles
 from yolo_obb.inference.backend import Backend, Candidates
 from yolo_obb.inference.results import Result
 from yolo_obb.inference.views import Scaling, View
-from yolo_obb.inference.zoom import EVIDENCE_CONF, AutoZoom
+from yolo_obb.inference.zoom import SMALL_OBJECT_CONF, AutoZoom
 from yolo_obb.media.frames import Frame
 from yolo_obb.utils import console
 from yolo_obb.utils.errors import InputError, nearest
@@ -58,7 +58,7 @@ class Pipeline:
         # Exclusive classes compete for one object, so NMS runs across them, except when scoring.
         self._is_class_agnostic = settings.agnostic_nms or (metadata.exclusive_classes and not self._is_multi_label)
         self._merge_matrix: Array | None = None  # (classes, classes) bool: whether a row's class counts as a column's
-        self._conf = min(settings.conf, EVIDENCE_CONF) if self._has_auto_zoom else settings.conf
+        self._conf = min(settings.conf, SMALL_OBJECT_CONF) if self._has_auto_zoom else settings.conf
         self.capped_frames = 0
         self.zooms = Counter[float]()  # frames, by the zoom that `auto` chose
 
@@ -83,6 +83,8 @@ class Pipeline:
             for (frame, zoom), boxes in detections:
                 if auto_zoom:
                     zoom, boxes = auto_zoom.choose(frame, zoom, boxes, partial(self._detect, frame))
+                    if len(small := auto_zoom.detect_small_objects(frame, zoom, boxes, self._detect)):
+                        boxes = self._nms(Boxes.join([boxes, small]))
                     boxes = boxes[boxes.scores > self.settings.conf]
                     self.zooms[round(zoom, 3)] += 1
                 yield Result(frame, self._apply_max_det(boxes, frame), self.metadata.names, zoom)
@@ -140,6 +142,8 @@ class Pipeline:
 
     def _postprocess(self, corners: Array, scores: Array) -> Boxes:
         """Turn one view's (K, 4, 2) corners and (K, classes) scores into detections: choose classes, then apply NMS."""
+        if not len(scores):  # a backend that skipped the decode stage does not know how many classes there are
+            return Boxes.of()
         is_exclusive = self.metadata.exclusive_classes
         if self._merge_matrix is not None:
             scores = scores @ self._merge_matrix if is_exclusive else (scores[..., None] * self._merge_matrix).max(1)
@@ -150,7 +154,9 @@ class Pipeline:
             is_any_class = is_exclusive and self.settings.agnostic_nms
             boxes = Boxes.of(corners, scores.argmax(1), scores.sum(1) if is_any_class else scores.max(1))
             boxes = boxes[boxes.scores > self._conf] if is_exclusive else boxes  # the backend tested only the sum
-        boxes = boxes if self.classes is None else boxes[np.isin(boxes.classes, self.classes)]
+        return self._nms(boxes if self.classes is None else boxes[np.isin(boxes.classes, self.classes)])
+
+    def _nms(self, boxes: Boxes) -> Boxes:
         return nms(boxes, self.iou, self._is_class_agnostic, self.metadata.inference.vote)
 
     def _apply_max_det(self, boxes: Boxes, frame: Frame) -> Boxes:

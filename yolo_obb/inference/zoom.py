@@ -7,6 +7,9 @@ over the detections at that zoom, of a weight that grows with the score (see `_w
 2. If that gives little evidence, try a few very different zooms (`_Search._explore`).
 3. Move to the zoom that gives the detections the target length, if the evidence agrees (`_Search._refine`).
 4. Go back to the first zoom if the frame was enlarged on weak evidence (`_Search.run`).
+
+No one zoom suits a tilted view, whose far objects are tiny. So the rows of a still that hold many small detections get
+a second, enlarged pass (`AutoZoom.detect_small_objects`).
 """
 
 import math
@@ -39,6 +42,9 @@ _REFINE_STEPS, _REFINE_EVIDENCE = 2, 0.1  # with less evidence, the measured len
 _ZOOM_IN_RATIO, _ZOOM_OUT_RATIO = 1.05, 0.5  # new evidence / old evidence that a move must beat; zooming out saves time
 # Step 4.
 _UPSAMPLE_EVIDENCE = 1.0  # any picture, enlarged enough, shows something like a vehicle
+# The second pass. Lengths are in pixels of the network's input at the chosen zoom.
+SMALL_OBJECT_CONF, _SMALL_LENGTH, _MIN_SMALL_OBJECTS = 0.25, 20, 4  # it needs this many that score more and are shorter
+_SECOND_ZOOM, _SECOND_MAX_LENGTH = 2, 56  # times the chosen zoom; longer objects are left to the first pass
 
 Detector = Callable[[float], Boxes]  # from a zoom to one frame's detections, in source pixels
 
@@ -80,6 +86,25 @@ class AutoZoom:
             self._video_name, self._video_zoom = frame.output_name, best
             self._next_search_seconds = frame.timing.seconds + _RECHECK_SECONDS
         return best, detections
+
+    def detect_small_objects(
+        self, frame: Frame, zoom: float, detections: Boxes, detect: Callable[[Frame, float], Boxes]
+    ) -> Boxes:
+        """Return what the second pass finds, in source pixels. Video, which must keep up, and rasters get none."""
+        if frame.timing or frame.raster or len(detections) < _MIN_SMALL_OBJECTS:
+            return Boxes.of()
+        is_small = zoom * to_rectangles(detections.corners)[:, 2] < _SMALL_LENGTH
+        rows = detections.corners[is_small & (detections.scores > SMALL_OBJECT_CONF), :, 1]
+        if len(rows) < _MIN_SMALL_OBJECTS:
+            return Boxes.of()
+        margin, height = _SECOND_MAX_LENGTH / zoom, frame.shape[0]
+        top, bottom = max(int(rows.min() - margin), 0), min(int(rows.max() + margin), height)
+        boxes = detect(Frame(frame.image[top:bottom], frame.source), _SECOND_ZOOM * zoom)
+        boxes = boxes.replace(corners=boxes.corners + np.array([0, top]))
+        # A box at the band's edge may be part of an object, unless that edge is also the frame's.
+        ys = boxes.corners[..., 1]
+        is_cut = ((top > 0) & (ys.min(1) < top + 1)) | ((bottom < height) & (ys.max(1) > bottom - 1))
+        return boxes[~is_cut & (to_rectangles(boxes.corners)[:, 2] < margin)]
 
 
 class _Search:
