@@ -152,7 +152,7 @@ PARSERS = {
     ),
     "keys": (
         "a",
-        lambda: config.Train.parse(cli._keys(Path("a").read_text("latin-1").split(), config.Train)),
+        lambda: config.Train.parse(cli._parse_pairs(Path("a").read_text("latin-1").split(), config.Train)),
         "imgsz=640,480 device=0,1 multi_scale=0.5 zoom=auto optimizer=sgd cache=ram",
     ),
 }

@@ -1,5 +1,6 @@
 """Several processes, on the CPU."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -66,7 +67,7 @@ def brief(few_scenes):
 
 
 def test_gradients_equal_one_processs_on_the_joined_batch(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     torchrun(write_file("gradients.py", GRADIENTS))
     scope = {}
     exec(GRADIENTS, scope)

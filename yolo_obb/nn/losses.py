@@ -37,10 +37,18 @@ def upright_iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
-    """Return the CIoU of paired upright boxes, each (N, 4) cx, cy, width, height."""
-    from torchvision.ops import box_convert, complete_box_iou_loss  # slow to import, and only training needs it
+    """Return the CIoU of paired upright boxes, each (N, 4) cx, cy, width, height.
 
-    return 1 - complete_box_iou_loss(box_convert(first, "cxcywh", "xyxy"), box_convert(second, "cxcywh", "xyxy"))
+    torchvision's takes corners, in which a tiny predicted side rounds to 0. ML-Det's loss is then NaN by step 3.
+    """
+    (centre_a, size_a), (centre_b, size_b) = first.split(2, 1), second.split(2, 1)
+    iou = upright_iou(first, second)
+    enclosing = ((size_a + size_b) / 2 + (centre_a - centre_b).abs()).maximum(size_a.maximum(size_b))
+    diagonal = enclosing.square().sum(1) + _EPS
+    slopes = [torch.atan(size[:, 0] / (size[:, 1] + _EPS)) for size in (size_a, size_b)]
+    aspect = 4 / math.pi**2 * (slopes[0] - slopes[1]) ** 2
+    trade_off = (aspect / (1 - iou + aspect + _EPS)).detach()
+    return iou - (centre_a - centre_b).square().sum(1) / diagonal - trade_off * aspect
 
 
 def make_ignore_mask(ignored: Targets, stride: int, shape: tuple[int, int, int]) -> Tensor:
