@@ -13,6 +13,7 @@ from yolo_obb.utils.errors import InputError
 
 if TYPE_CHECKING:
     from yolo_obb.evaluation.metrics import Metrics
+    from yolo_obb.flight.result import Flight
 
 _ASKS_FOR_FILES = ("save", "save_txt", "save_crop", "save_dota", "visualize", "plots", "gates", "project", "name")
 
@@ -109,14 +110,31 @@ class YOLO:
     ) -> list[Result] | Iterator[Result]:
         """As `predict`, with `obb.id`. Tables and the report are written at the end, if any key asks for files.
 
+        For speeds, counts and vehicles, use `track_flight`.
+
         Example:
-            results = model.track("flight.mp4")
+            for result in model.track("flight.mp4", stream=True):
+                print(result.frame, result.obb.id, result.obb.xywhr)
         """
         from yolo_obb.modes.track import Tracking
 
         settings = self._settings(config.Track, {"source": source, "save": False, **keys})
         results = Tracking(self._model, settings, _asks_for_files(keys)).results()
         return results if stream else list(results)
+
+    def track_flight(self, source: Any = None, **keys: Unpack[hints.TrackKeys]) -> "Flight":
+        """Track one whole flight, and return its vehicles, speeds and counts. It keeps no frames in memory.
+
+        It takes the keys of `track`, but `gates` alone writes no files. A flight in several videos needs `join=True`.
+
+        Example:
+            flight = model.track_flight("flight.mp4", gsd=0.05, gates={"north": [500, 150, 1500, 150]})
+            print(flight.vehicles[0]["mean_speed_kmh"], flight.counts)
+        """
+        from yolo_obb.modes.track import Tracking
+
+        settings = self._settings(config.Track, {"source": source, "save": False, **keys})
+        return Tracking(self._model, settings, _asks_for_files({**keys, "gates": None})).run_flight()
 
     def export(self, **keys: Unpack[hints.ExportKeys]) -> str:
         """Write the model for another runtime, and check the file against PyTorch.

@@ -55,14 +55,17 @@ class PredictKeys(SourceKeys, total=False):
     visualize: bool | str | Sequence[int | str]
 
 
-class TrackKeys(SourceKeys, total=False):
-    track_conf: float
-    detections: PathLike
+class RecountKeys(TypedDict, total=False):
     gates: PathLike | dict[str, Sequence[float]]
     gsd: float | Literal["auto"] | None
     length_classes: PathLike | dict[str, float]
     interval: float
     start: str | datetime.time
+
+
+class TrackKeys(SourceKeys, RecountKeys, total=False):
+    track_conf: float
+    detections: PathLike
     join: bool
     fps: float | None
     stabilize: bool

@@ -98,22 +98,32 @@ class Predict(SourceRun):
     )
 
 
-class Track(SourceRun):
+class Calibration(Schema):
+    """What ties a flight's pixels to the ground."""
+
+    gsd: Annotated[Annotated[float, Field(gt=0, le=10)] | Literal["auto"], Field(union_mode="left_to_right")] | None = (
+        key(None, "metres a pixel in the first frame; auto estimates it from the lengths of cars")
+    )
+
+
+class Counting(Schema):
+    """Where and how a flight's traffic is counted."""
+
+    gates: File | dict[str, Any] | None = key(None, "a YAML file of `name: [x1, y1, x2, y2]`, in the first frame")
+    length_classes: File | dict[str, Any] | None = key(None, "a YAML file of `name: longest length in metres`")
+    interval: float = key(15.0, "minutes in each row of the counts", ge=1 / 60, le=1440)
+    start: Annotated[datetime.time | None, BeforeValidator(parse_time_of_day)] = key(
+        None, "the first frame's time of day"
+    )
+
+
+class Track(Counting, Calibration, SourceRun):
     """Follow vehicles through video, for trajectories, speeds, counts and a report."""
 
     conf: UnitInterval = key(0.15, "lowest score that may be part of a track")
     track_conf: UnitInterval = key(0.4, "score that confirms a track; one that moves needs two thirds of it")
     agnostic_nms: bool = key(True, "let boxes of different classes suppress each other")
     detections: File | None = key(None, "take the boxes from this detections.csv, instead of running a model")
-    gates: File | dict[str, Any] | None = key(None, "a YAML file of `name: [x1, y1, x2, y2]`, in the first frame")
-    gsd: Annotated[Annotated[float, Field(gt=0, le=10)] | Literal["auto"], Field(union_mode="left_to_right")] | None = (
-        key(None, "metres a pixel in the first frame; auto estimates it from the lengths of cars")
-    )
-    length_classes: File | dict[str, Any] | None = key(None, "a YAML file of `name: longest length in metres`")
-    interval: float = key(15.0, "minutes in each row of the counts", ge=1 / 60, le=1440)
-    start: Annotated[datetime.time | None, BeforeValidator(parse_time_of_day)] = key(
-        None, "the first frame's time of day"
-    )
     join: bool = key(False, "take the videos, in the order of their names, as one flight")
     fps: float | None = key(None, "track through stills, taken at this rate", ge=0.1, le=1000)
     stabilize: bool = key(True, "follow the camera's motion; False takes it to be fixed")
@@ -226,6 +236,7 @@ def result_folder(settings: Output, mode: str) -> Path:
 CALLERS_KEYS = {*Model.model_fields, *Output.model_fields, "data", "pretrained", "resume"}
 # Weights remember these, since they set how large things reach the network.
 SCALING_KEYS = ("imgsz", "zoom", "tile", "tile_overlap")
+FLIGHT_KEYS = {"gsd", "start", "interval", "join", "fps", "vid_stride", "stabilize"}  # a `track` folder remembers these
 
 
 def suggestions(keys: Mapping[str, Any], origin: str) -> dict[str, Any]:

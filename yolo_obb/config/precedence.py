@@ -57,6 +57,12 @@ def for_resuming(call: config.Train, saved_keys: dict[str, Any], origin: Path) -
     return saved.model_copy(update=({"time": None} if "epochs" in changes else {}) | changes)
 
 
+def for_recount(call: config.Track, saved_keys: dict[str, Any], origin: Path) -> config.Track:
+    """What an earlier run of `track` was told of the flight replaces the defaults, but not the caller's keys."""
+    saved = config.Track.parse({name: saved_keys[name] for name in config.FLIGHT_KEYS & saved_keys.keys()}, origin)
+    return call.model_copy(update=config.given(saved) | config.given(call))
+
+
 def for_validation(call: config.Val, weights: Metadata, dataset: dict[str, Any]) -> config.Val:
     """Takes the dataset's tiles if the model has none, since whole scenes would be shrunk to nothing."""
     has_own_tiles = weights.tile and not call.imgsz

@@ -1,1 +1,1 @@
-"""From detections in video to identities, speeds, counts and a report."""
+"""From detections to identities and smoothed paths. It knows nothing of gates, result files or reports."""

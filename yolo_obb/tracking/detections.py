@@ -1,70 +1,69 @@
-"""A frame's boxes as the records that the tracker and the smoother work on. All is in that frame's own pixels."""
+"""Detections as the tracker and the smoother need them. Each is in the pixels of its own frame."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Self
 
 import numpy as np
 
-from yolo_obb.geometry.boxes import Array, Boxes
+from yolo_obb.camera.ground import FrameInfo
+from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.rectangles import to_rectangles
+from yolo_obb.utils.columns import Columns, Floats, Ints, Mask, Pairs
 
-DETECTION = np.dtype([
-    ("track", np.int64),  # the key of its track, or -1
-    ("step", np.int64),  # counts the frames that were tracked
-    ("seconds", np.float64),
-    ("score", np.float64),
-    ("class", np.int64),
-    ("centre", np.float64, 2),
-    ("sides", np.float64, 2),
-    ("radians", np.float64),  # from +x to the first side
-    ("extent", np.float64, 2),  # the width and height of its upright envelope
-    ("outward", np.float64, 2),  # in x and in y, -1 or 1 towards the frame's edge that the box reaches; else 0
-])  # fmt: skip
-_EDGE_MARGIN = 0.15  # of a box's width
+_EDGE_MARGIN = 0.15  # of a box's width: nearer than this to the frame's edge, it counts as truncated
 
 
-class Claim(NamedTuple):
-    """Of the detections that were given some key, those in this span of seconds are the track's."""
+@dataclass
+class Detections(Columns):
+    """Oriented boxes. A box's envelope is the upright box round it."""
 
-    key: int
-    first: float
-    last: float
+    track: Ints  # the key of its track, or -1
+    frame: Ints  # a row of the flight's `Frames`
+    seconds: Floats
+    score: Floats
+    class_index: Ints
+    corners: Annotated[Floats, (float, (4, 2))]  # as they were detected
+    centre: Pairs
+    sides: Pairs  # length and width
+    radians: Floats  # from +x to the first side
+    envelope: Pairs  # width and height
+    edge: Pairs  # in x and in y: -1 or 1 towards the frame's edge that the box reaches, else 0
+    is_truncated: Mask  # it reaches an edge
+
+    @classmethod
+    def from_boxes(cls, boxes: Boxes, frame: FrameInfo, frame_row: int) -> Self:
+        new, rectangles = cls.zeros(len(boxes)), to_rectangles(boxes.corners)
+        new.frame[:], new.seconds[:] = frame_row, frame.seconds
+        new.score, new.class_index, new.corners = np.maximum(boxes.scores, 1e-6), boxes.classes, boxes.corners
+        new.centre, new.sides = rectangles[:, :2].copy(), np.maximum(rectangles[:, 2:4], 1)
+        new.radians = np.radians(rectangles[:, 4])
+        new.envelope = envelopes(new.sides, new.radians)
+        reach = new.envelope / 2 + _EDGE_MARGIN * rectangles[:, 3:4]
+        new.edge = (new.centre + reach > frame.shape[::-1]).astype(float) - (new.centre < reach)
+        new.is_truncated = new.edge.any(1)
+        return new
+
+    @property
+    def rectangles(self) -> Floats:
+        """(N, 5): centre x and y, length, width and degrees."""
+        return np.column_stack([self.centre, self.sides, np.degrees(self.radians)])
+
+    @property
+    def shape(self) -> Floats:
+        """(N, 2, 2) matrices whose eigenvectors lie along the sides, and whose eigenvalues are the sides' squares.
+
+        Unlike an angle, such a matrix does not jump when a nearly square box swaps its sides, so it can be averaged.
+        """
+        sides = unit_axes(self.radians) * self.sides[..., None]
+        return sides.transpose(0, 2, 1) @ sides
 
 
-def to_detections(boxes: Boxes, shape: tuple[int, int], step: int, seconds: float) -> Array:
-    detections, rectangles = np.zeros(len(boxes), DETECTION), to_rectangles(boxes.corners)
-    detections["step"], detections["seconds"] = step, seconds
-    detections["score"], detections["class"] = np.maximum(boxes.scores, 1e-6), boxes.classes
-    detections["centre"], detections["sides"] = rectangles[:, :2], np.maximum(rectangles[:, 2:4], 1)
-    detections["radians"] = np.radians(rectangles[:, 4])
-    detections["extent"] = extents(detections["sides"], detections["radians"])
-    room = detections["extent"] / 2 + _EDGE_MARGIN * rectangles[:, 3:4]
-    detections["outward"] = (detections["centre"] + room > shape[::-1]).astype(float) - (detections["centre"] < room)
-    return detections
-
-
-def is_cut(detections: Array) -> Array:
-    return (detections["outward"][:, 0] != 0) | (detections["outward"][:, 1] != 0)
-
-
-def rectangles_of(detections: Array) -> Array:
-    return np.column_stack([detections["centre"], detections["sides"], np.degrees(detections["radians"])])
-
-
-def extents(sides: Array, radians: Array) -> Array:
-    """The (N, 2) widths and heights of the upright envelopes of rectangles."""
+def envelopes(sides: Pairs, radians: Floats) -> Pairs:
+    """Return the (N, 2) widths and heights of the upright boxes round rectangles."""
     return sides * np.abs(np.cos(radians))[:, None] + sides[:, ::-1] * np.abs(np.sin(radians))[:, None]
 
 
-def axes(radians: Array) -> Array:
-    """(N, 2, 2): the rows are unit vectors along a rectangle's first side and its second."""
+def unit_axes(radians: Floats) -> Floats:
+    """Return (N, 2, 2) matrices whose rows are unit vectors along a rectangle's first side and its second."""
     cos, sin = np.cos(radians), np.sin(radians)
     return np.array([[cos, -sin], [sin, cos]]).T
-
-
-def shapes(detections: Array) -> Array:
-    """(N, 2, 2) matrices whose eigenvectors lie along the sides, and whose eigenvalues are the sides' squares.
-
-    Unlike an angle, such a matrix does not jump when a nearly square box swaps its sides, so it can be averaged.
-    """
-    sides = axes(detections["radians"]) * detections["sides"][..., None]
-    return sides.transpose(0, 2, 1) @ sides

@@ -1,0 +1,1 @@
+"""What a flight hands over: the CSV files, report.html and the annotated video."""
