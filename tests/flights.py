@@ -2,22 +2,20 @@
 
 import csv
 from fractions import Fraction
-from pathlib import Path
 
 import cv2
 import numpy as np
 from helpers import read_table, write_video
 
 from yolo_obb import config
+from yolo_obb.camera.ground import FrameInfo, Pose
+from yolo_obb.flight.inputs import read_rules
+from yolo_obb.flight.result import FlightRecorder
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.boxes import Boxes
 from yolo_obb.geometry.rectangles import to_corners, to_rectangles
 from yolo_obb.inference.table import CORNER_COLUMNS
-from yolo_obb.tracking.camera import Pose
-from yolo_obb.tracking.follower import Follower
-from yolo_obb.tracking.ledger import Moment
-from yolo_obb.tracking.record import Record
-from yolo_obb.tracking.survey import Survey
+from yolo_obb.tracking.tracker import Tracker
 
 
 def ground(height, width, seed=0):
@@ -45,13 +43,12 @@ def write_flight(name, images, rectangles, rate=30):
 def follow(frames, rate=30, shape=(400, 400), names=("car",), poses=None, **keys):
     """Track each frame's rectangles, or `Boxes`, by default under a fixed camera. Returns a reader of the tables."""
     settings = config.Track(stabilize=False, **keys)
-    survey = Survey.of(settings)
-    follower, record = Follower(settings, survey), Record(Path("out"), settings, survey, list(names), "the truth")
+    recorder = FlightRecorder(Tracker(settings.track_conf), np.zeros((*shape, 3), np.uint8))
     for index, boxes in enumerate(frames):
-        moment = Moment("clip.mp4", index, index / rate, shape, poses[index] if poses else Pose(np.eye(3), 0))
+        frame = FrameInfo("clip.mp4", index, index / rate, shape, poses[index] if poses else Pose(np.eye(3), 0))
         boxes = boxes if isinstance(boxes, Boxes) else Boxes.of(to_corners(boxes), scores=0.9)
-        record.add(moment, follower.identify(moment, boxes)[0], np.zeros((*shape, 3), np.uint8) if not index else None)
-    record.finish(follower.tracker)
+        recorder.add(recorder.tracker.update(frame, boxes))
+    recorder.finish(settings, read_rules(settings), list(names), "the truth").report("out")
     return lambda name: read_table(f"out/{name}.csv")
 
 
@@ -70,8 +67,8 @@ def tilted_flight(speed, vehicles, frames, rate=10):
     seen, poses = [], []
     for seconds in np.arange(frames) / rate:
         view = lens @ affine.shift(0, -speed * seconds)
-        to_ground = lens @ np.linalg.inv(view)
-        poses.append(Pose(to_ground / to_ground[2, 2], 0))
+        to_reference = lens @ np.linalg.inv(view)
+        poses.append(Pose(to_reference / to_reference[2, 2], 0))
         quads = affine.project(view, to_corners([(x, y + own * seconds, 4.5, 1.8, 90) for x, y, own in vehicles]))
         shown = np.flatnonzero(affine.within(quads, (400, 400)).all(1))
         seen.append(dict(zip(shown.tolist(), to_rectangles(quads[shown]), strict=True)))

@@ -23,9 +23,9 @@ from yolo_obb.config.architecture import read_architecture
 from yolo_obb.config.metadata import Metadata
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import read_predictions
+from yolo_obb.flight.inputs import SavedDetections, read_camera_table, read_rules
 from yolo_obb.inference.table import COLUMNS
-from yolo_obb.tracking.saved import CAMERA_COLUMNS, SavedDetections, read_moments
-from yolo_obb.tracking.survey import Survey
+from yolo_obb.reporting.folder import CAMERA_COLUMNS
 
 BUNDLED = catalog.bundled("models") / catalog.BUNDLED_WEIGHTS
 
@@ -139,15 +139,15 @@ PARSERS = {
         lambda: Metadata.from_json(Path("a").read_text("latin-1"), Path("a")),
         read_metadata(BUNDLED).model_dump_json(exclude={"trained_on"}),
     ),
-    "gates": ("a.yaml", lambda: Survey.of(config.Track(gates="a.yaml")), "north: [0, 10, 200, 10]\n"),
+    "gates": ("a.yaml", lambda: read_rules(config.Counting(gates="a.yaml")), "north: [0, 10, 200, 10]\n"),
     "detections": (
         "a.csv",
-        lambda: SavedDetections(Path("a.csv"), config.Track()).close(),
+        lambda: SavedDetections(Path("a.csv")),
         f"{','.join(COLUMNS)}\na.mp4,0,0,car,0.9,30,30,20,8,20,{CORNERS.replace(' ', ',')}\n",
     ),
     "camera": (
         "a.csv",
-        lambda: list(read_moments(Path("a.csv"))),
+        lambda: list(read_camera_table(Path("a.csv"))),
         f"{','.join(CAMERA_COLUMNS)}\na.mp4,0,0,64,64,0,1,0,0,0,1,0,0,0,1\n",
     ),
     "keys": (

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import read_table
+from helpers import read_table, write_yaml
 
-from yolo_obb import YOLO
+from yolo_obb import YOLO, Flight
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -43,3 +43,19 @@ def test_a_run_of_two_epochs_resumes(command, few_scenes):
     epochs = read_table("runs/train/exp/results.csv")
     assert [epoch["epoch"] for epoch in epochs] == ["1", "2", "3"]
     assert float(epochs[2]["box_loss"]) < float(epochs[0]["box_loss"])
+
+
+def test_a_track_folder_loads_and_is_counted_again(command):
+    folder = FIXTURES / "track1"
+    flight, before = Flight.load(folder), read_table(folder / "vehicles.csv")
+    assert [(row["state"], row["first_seen"]) for row in flight.vehicles] == [
+        (row["state"], row["first_seen"]) for row in before
+    ]
+    for name in ("length_m", "mean_speed_kmh"):
+        assert [row[name] for row in flight.vehicles] == pytest.approx([float(row[name]) for row in before], rel=0.02)
+
+    gates = write_yaml("gates.yaml", middle=[80, 0, 80, 120])
+    counts = read_table(folder / "counts.csv")
+    assert [str(row["count"]) for row in flight.recount(gates=gates).counts] == [row["count"] for row in counts]
+    assert command("track", detections=folder / "detections.csv", gates=gates).summary["crossings"] == 2
+    assert read_table("runs/track/exp/counts.csv") == counts

@@ -13,13 +13,14 @@ import pytest
 from flights import column, filmed, ground, identities, tilted_flight, write_flight
 from helpers import read_table, write_file, write_video, write_yaml
 
-from yolo_obb import YOLO
+from yolo_obb import YOLO, config
+from yolo_obb.camera.ground import FrameInfo
+from yolo_obb.camera.registration import Camera
 from yolo_obb.datasets.synthetic import Scene, write_clip
+from yolo_obb.flight.inputs import read_camera_table
+from yolo_obb.flight.result import FlightRecorder
 from yolo_obb.geometry import affine
-from yolo_obb.tracking.camera import Camera
-from yolo_obb.tracking.ledger import Moment
-from yolo_obb.tracking.record import Record
-from yolo_obb.tracking.saved import CAMERA_COLUMNS, camera_line, read_moments
+from yolo_obb.reporting.folder import FlightWriter
 
 GROUND = ground(720, 1500)
 NOTHING = np.zeros((0, 4, 2))
@@ -40,7 +41,7 @@ def test_the_camera_does_not_drift_over_many_passes():
         to_frame = affine.shift(160, 120) @ pose @ affine.shift(-700 - 330 * np.sin(t), -360 - 90 * np.sin(1.3 * t))
         found = camera.locate(filmed(GROUND, to_frame), NOTHING, t)
         truth = affine.shift(-540, -240) @ np.linalg.inv(to_frame)
-        errors.append(np.abs(affine.project(found.to_ground, corners) - affine.project(truth, corners)).max())
+        errors.append(np.abs(affine.project(found.to_reference, corners) - affine.project(truth, corners)).max())
         assert found.shot == 0
     assert max(errors) < 1
 
@@ -51,7 +52,7 @@ def test_a_tilting_camera_and_a_change_of_exposure():
         tilt[2, 1] = 2e-5 * frame
         image = cv2.warpPerspective(GROUND, tilt @ affine.shift(-100, -100), (320, 240))
         found = camera.locate(cv2.convertScaleAbs(image, alpha=1 - 0.02 * frame), NOTHING, frame / 30)
-    assert affine.project(found.to_ground @ tilt, np.array([300.0, 220])) == pytest.approx([300, 220], abs=0.5)
+    assert affine.project(found.to_reference @ tilt, np.array([300.0, 220])) == pytest.approx([300, 220], abs=0.5)
 
 
 def test_a_pan_over_a_parked_vehicle_that_leaves_the_view_and_returns(command):
@@ -111,6 +112,10 @@ def test_three_files_joined_equal_the_whole_clip(command, crossing):
     summary = command("track", 1, join=True, **crossing | {"source": "parts"}).summary
     assert summary["frames"] == 30
     assert "part11.mp4: is left out" in summary["unreadable"][1]
+
+
+def test_without_a_scale_the_user_is_told_how_to_give_one(command, crossing):
+    assert "gsd=" in command("track", **crossing).err
 
 
 def test_moving_a_gate_needs_no_video(command, crossing):
@@ -191,14 +196,14 @@ def test_each_video_gets_a_folder_and_stills_need_a_rate(command):
 
 
 def test_an_interrupt_leaves_a_playable_video_and_whole_tables(command, crossing, monkeypatch):
-    add = Record.add
+    add = FlightRecorder.add
 
-    def interrupted(record, moment, *rest):
-        if moment.frame == 40:
+    def interrupted(recorder, tracked, *rest):
+        if tracked.frame.number == 40:
             raise KeyboardInterrupt
-        add(record, moment, *rest)
+        add(recorder, tracked, *rest)
 
-    monkeypatch.setattr(Record, "add", interrupted)
+    monkeypatch.setattr(FlightRecorder, "add", interrupted)
     command("track", 130, **crossing | {"save": True})
     with av.open(str(OUT / "a.mp4")) as video:
         assert len(list(video.decode(video=0))) == 41
@@ -225,9 +230,11 @@ def test_after_a_kill_the_video_plays_and_the_tables_can_be_rebuilt(command):
 
 def test_the_camera_table_of_a_long_tilted_flight_can_be_read_back():
     pose = tilted_flight(1000, [(0, 40, 0)], 100)[1][-1]
-    header = f"{','.join(CAMERA_COLUMNS)}\r\n".encode()
-    (moment,) = read_moments(write_file("camera.csv", header + camera_line(Moment("a.mp4", 0, 0, (400, 400), pose))))
-    assert moment.pose.to_ground == pytest.approx(pose.to_ground)
+    writer = FlightWriter(Path(), config.Track(), [])
+    writer.add_frame(FrameInfo("a.mp4", 0, 0, (400, 400), pose), None)
+    writer.close()
+    (frame,) = read_camera_table(Path("camera.csv"))
+    assert frame.pose.to_reference == pytest.approx(pose.to_reference)
 
 
 def test_a_trail_does_not_reach_into_another_shot(command):

@@ -7,8 +7,8 @@ import pytest
 from flights import column, drive, follow, identities, tilted_flight, together
 from helpers import boxes, random_boxes
 
+from yolo_obb.camera.ground import Pose
 from yolo_obb.geometry.rectangles import to_rectangles
-from yolo_obb.tracking.camera import Pose
 
 
 def crossings(table):
@@ -43,10 +43,9 @@ def test_headings_and_speeds():
     ]
 
 
-def test_without_a_scale_the_user_is_told_how_to_give_one(capsys):
+def test_without_a_scale_there_are_no_metres():
     rows = follow([[(50 + 5 * n, 50, 40, 16, 0)] for n in range(20)])("tracks")
     assert "speed_kmh" not in rows[0]
-    assert "gsd=" in capsys.readouterr().err
 
 
 def test_the_scale_from_cars_and_length_classes_of_ones_own():

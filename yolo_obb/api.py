@@ -134,7 +134,9 @@ class YOLO:
         from yolo_obb.modes.track import Tracking
 
         settings = self._settings(config.Track, {"source": source, "save": False, **keys})
-        return Tracking(self._model, settings, _asks_for_files({**keys, "gates": None})).run_flight()
+        job = Tracking(self._model, settings, _asks_for_files({**keys, "gates": None}), wants_flight=True)
+        job.run()
+        return job.flight
 
     def export(self, **keys: Unpack[hints.ExportKeys]) -> str:
         """Write the model for another runtime, and check the file against PyTorch.

@@ -41,10 +41,6 @@ class Gate:
     def signed_distances(self, points: Pairs) -> Floats:
         return (points - self.start) @ self.normal
 
-    def is_between_ends(self, point: Floats) -> bool:
-        along = self.end - self.start
-        return bool(0 <= (point - self.start) @ along <= along @ along)
-
     def direction(self, side: int) -> str:
         """Name the way to `side`, as it looks on the first frame."""
         x, y = side * self.normal
@@ -67,13 +63,14 @@ class CrossingDetector:
 
     def update(self, seconds: Floats, centres: Pairs) -> Iterator[Crossing]:
         """Yield the crossings in the next part of the path, which must begin with the last point of the part before."""
-        distances = self.gate.signed_distances(centres)
+        distances, along = self.gate.signed_distances(centres), self.gate.end - self.gate.start
         sides, is_clear = np.where(distances >= 0, 1, -1), np.abs(distances) > self.margin
         self.side = self.side or int(sides[0])
         for row in np.flatnonzero((sides[1:] != sides[:-1]) | (is_clear[1:] & ~is_clear[:-1])).tolist():
             if (side := int(sides[row + 1])) != sides[row]:
                 fraction = distances[row] / (distances[row] - distances[row + 1])
-                is_through = self.gate.is_between_ends(centres[row] + fraction * (centres[row + 1] - centres[row]))
+                point = centres[row] + fraction * (centres[row + 1] - centres[row])
+                is_through = 0 <= (point - self.gate.start) @ along <= along @ along
                 when = float(seconds[row] + fraction * (seconds[row + 1] - seconds[row]))
                 self.pending = Crossing(when, self.number, side) if is_through and side != self.side else None
             if is_clear[row + 1]:
@@ -90,9 +87,9 @@ def find_inner_sides(gates: list[Gate]) -> list[int]:
 
 
 def find_movements(crossings: list[Crossing], inner_sides: list[int]) -> Iterator[Movement]:
-    """Pair each of a vehicle's inward crossings with its next outward one."""
+    """Pair each of a vehicle's inward crossings with its next outward one. They must be in order of time."""
     entry = None
-    for crossing in sorted(crossings):
+    for crossing in crossings:
         if crossing.side == inner_sides[crossing.gate]:
             if entry and entry.gate == crossing.gate:  # it left between the gates, and has come back
                 yield Movement(entry.seconds, entry.gate, None)

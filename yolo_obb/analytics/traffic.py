@@ -1,18 +1,18 @@
 """A flight's traffic: its vehicles, with the rules by which they are counted."""
 
-import datetime
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from yolo_obb import config
-from yolo_obb.analytics.gates import Gate, Movement, find_inner_sides, find_movements
+from yolo_obb.analytics.gates import Gate, find_inner_sides
 from yolo_obb.analytics.vehicles import Vehicle
 from yolo_obb.camera.ground import Frames, GroundMap, calibrate, project_rows
 from yolo_obb.geometry import affine
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.tracking.paths import Paths
-from yolo_obb.utils.columns import Floats
 
 
 @dataclass(frozen=True)
@@ -25,22 +25,17 @@ class CountingRules:
     gates: list[Gate]
     length_classes: dict[str, float]
     interval: float
-    start: datetime.time | None
+    start_seconds: float  # since midnight
+    has_start: bool
 
-    @property
-    def start_seconds(self) -> float:
-        start = self.start or datetime.time()
-        return 3600 * start.hour + 60 * start.minute + start.second + start.microsecond / 1e6
-
-    @property
-    def interval_offset(self) -> float:
-        """Seconds by which the first interval begins before the flight, since intervals lie on round clock times."""
-        return self.start_seconds % self.interval
+    def interval_of(self, seconds: Array | float) -> Any:
+        """Return the interval of each time. They lie on round clock times, so 0 may begin before the flight."""
+        return np.floor((seconds + self.start_seconds % self.interval) / self.interval).astype(int)
 
     def clock(self, seconds: float) -> str:
         """Format the time of day, or without `start` the time since the first frame."""
         minutes, second = divmod(round(self.start_seconds + seconds), 60)
-        return f"{minutes // 60 % 24 if self.start else minutes // 60:02}:{minutes % 60:02}:{second:02}"
+        return f"{minutes // 60 % 24 if self.has_start else minutes // 60:02}:{minutes % 60:02}:{second:02}"
 
     def gate_name(self, number: int | None) -> str:
         return "" if number is None else self.gates[number].name
@@ -57,7 +52,7 @@ class Traffic:
     frames: Frames
 
     @cached_property
-    def durations(self) -> Floats:
+    def durations(self) -> Array:
         """The seconds for which each frame lasts."""
         gaps = np.diff(self.frames.seconds)
         return np.append(gaps, np.median(gaps) if len(gaps) else 0)
@@ -70,40 +65,31 @@ class Traffic:
         return [(start, end) for start, end in times[edges].round(3).tolist()]
 
     @cached_property
-    def observed_seconds(self) -> list[Floats]:
+    def observed_seconds(self) -> list[Array]:
         """For each gate, the seconds of each interval for which its middle was in view."""
-        frames, rules = self.frames, self.rules
-        intervals = ((frames.seconds + rules.interval_offset) // rules.interval).astype(int)
-        middles = (np.tile((gate.start + gate.end) / 2, (len(frames), 1)) for gate in rules.gates)
+        frames, intervals = self.frames, self.rules.interval_of(self.frames.seconds)
+        middles = (np.tile((gate.start + gate.end) / 2, (len(frames), 1)) for gate in self.rules.gates)
         in_view = (affine.within(project_rows(frames.to_frame, middle), frames.size) for middle in middles)
         return [np.bincount(intervals, self.durations * (frames.shot == 0) * is_shown) for is_shown in in_view]
 
     def classes_of(self, vehicle: Vehicle) -> tuple[str, str]:
         """Return its class, and its length class. The second is empty where there is no scale."""
         name, limits = self.names[vehicle.track.class_index], self.rules.length_classes
-        if vehicle.track.shot or not self.ground.has_scale:
+        if vehicle.track.shot or not self.ground.metres_a_pixel:
             return name, ""
-        metres = self.ground.lengths(vehicle.track.length, vehicle.waypoints[0])
+        metres = self.ground.lengths(vehicle.length, vehicle.waypoints[0])
         return name, next((length_class for length_class in limits if metres <= limits[length_class]), [*limits][-1])
 
-    def movements_of(self, vehicle: Vehicle) -> list[Movement]:
-        return list(find_movements(vehicle.crossings, self._inner_sides))
 
-    @cached_property
-    def _inner_sides(self) -> list[int]:
-        return find_inner_sides(self.rules.gates)
-
-
-def measure_traffic(
-    paths: Paths, names: list[str], rules: CountingRules, calibration: config.Calibration, min_score: float
-) -> Traffic:
+def measure_traffic(paths: Paths, rules: CountingRules, calibration: config.Calibration, min_score: float) -> Traffic:
     """Measure each track along its path, drop the false alarms, and find the scale from the vehicles that are left."""
     vehicles = {track.id: Vehicle(track, [] if track.shot else rules.gates) for track in paths.tracks}
     for chunk in paths.chunks(vehicles):
         for track_id, path in chunk:
             vehicles[track_id].update(path, paths.frames.shot[path.frame] == vehicles[track_id].track.shot)
+    inner_sides = find_inner_sides(rules.gates)
     for vehicle in vehicles.values():
-        vehicle.finish()
+        vehicle.finish(inner_sides)
     vehicles = {track_id: vehicle for track_id, vehicle in vehicles.items() if vehicle.is_real(min_score)}
-    lengths = np.array([vehicle.track.length for vehicle in vehicles.values() if not vehicle.track.shot])
-    return Traffic(rules, calibrate(calibration, lengths), vehicles, names, paths.frames)
+    lengths = np.array([vehicle.length for vehicle in vehicles.values() if not vehicle.track.shot])
+    return Traffic(rules, calibrate(calibration, lengths), vehicles, paths.names, paths.frames)

@@ -1,17 +1,14 @@
 """What is measured of each vehicle. Its path comes a few seconds at a time, so each measure is a running total.
 
-To add a measure, update a total in `Vehicle.update`, and add a line to `MEASURES`. It is then a column of vehicles.csv
-and of `Flight.vehicles`, in pixels and on the ground.
+To add a measure, give `Vehicle` an attribute, and work it out in `update` or `finish`. Then give it a column in
+tables.py: a length or a speed needs only its name in `_LENGTHS` or `_SPEEDS`.
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from yolo_obb.analytics.gates import Crossing, CrossingDetector, Gate
-from yolo_obb.camera.ground import GroundMap
+from yolo_obb.analytics.gates import Crossing, CrossingDetector, Gate, Movement, find_movements
 from yolo_obb.tracking.paths import TrackSummary
 from yolo_obb.tracking.smoothing import Trajectory
 from yolo_obb.utils.columns import Floats, Mask
@@ -31,27 +28,14 @@ class Vehicle:
     """
 
     def __init__(self, track: TrackSummary, gates: list[Gate]) -> None:
-        self.track, self.waypoints, self.crossings = track, list[Floats](), list[Crossing]()
-        self.first_seconds, self.last_seconds, self.top_speed = math.inf, -math.inf, 0.0
+        self.track, self.length, self.width = track, track.length, track.width
+        self.waypoints, self.crossings, self.movements = list[Floats](), list[Crossing](), list[Movement]()
+        self.first_seconds, self.last_seconds, self.has_moved = math.inf, -math.inf, False
+        self.distance = self.mean_speed = self.top_speed = 0.0  # they stay zero for a parked vehicle
         self._rows, self._score_sum, self._moving_distance, self._moving_seconds = 0, 0.0, 0.0, 0.0
         self._offset, self._bounds = np.zeros(2), np.zeros((2, 2))
         self._detectors = [CrossingDetector(number, gate, track.width / 3) for number, gate in enumerate(gates)]
         self._last_row: Trajectory | None = None
-
-    @property
-    def has_moved(self) -> bool:
-        return bool(np.ptp(self._bounds, axis=0).max() > _MOVED)
-
-    @property
-    def distance(self) -> float:
-        return float(np.linalg.norm(np.diff(self.waypoints, axis=0), axis=1).sum())
-
-    @property
-    def mean_speed(self) -> float:
-        """The mean while under way; or throughout, for one that only ever crawls."""
-        if self._moving_seconds:
-            return self._moving_distance / self._moving_seconds
-        return self.distance / max(self.last_seconds - self.first_seconds, 1e-3)
 
     def is_real(self, min_score: float) -> bool:
         """Whether to keep it. A doubtful box that gets nowhere is most likely a road marking, or a vent on a roof."""
@@ -74,39 +58,33 @@ class Vehicle:
             path = Trajectory.concatenate([self._last_row, path])
         self._last_row, speeds = path[-1:], np.nan_to_num(np.linalg.norm(path.velocity, axis=1))
         # A long gap has no rows, and says nothing of the speed in it.
-        durations = np.diff(path.seconds) * (np.diff(path.frame) == 1) * (speeds[1:] > UNDER_WAY * self.track.length)
+        durations = np.diff(path.seconds) * (np.diff(path.frame) == 1) * (speeds[1:] > UNDER_WAY * self.length)
         self._moving_distance += durations @ speeds[1:]
         self._moving_seconds += durations.sum()
         self.top_speed = max(self.top_speed, speeds.max())
-        remaining, gap = path.centre, _WAYPOINT_GAP * self.track.length
+        remaining, gap = path.centre, _WAYPOINT_GAP * self.length
         while (is_far := np.linalg.norm(remaining - self.waypoints[-1], axis=1) > gap).any():
             remaining = remaining[is_far.argmax() :]
             self.waypoints.append(remaining[0].copy())
         for detector in self._detectors:
             self.crossings += detector.update(path.seconds, path.centre)
 
-    def finish(self) -> None:
-        """End its path. If it is still under way, as at a gate near the frame's edge, pending crossings count."""
-        if self._last_row is not None:
-            self.waypoints.append(self._last_row.centre[0])
-            if np.linalg.norm(self._last_row.velocity) > UNDER_WAY * self.track.length:
-                self.crossings += [detector.pending for detector in self._detectors if detector.pending]
-        self.crossings, self._detectors, self._last_row = sorted(self.crossings) if self.has_moved else [], [], None
+    def finish(self, inner_sides: list[int]) -> None:
+        """End its path. If it is still under way, as at a gate near the frame's edge, pending crossings count.
 
-
-class Measure(NamedTuple):
-    """Two columns of vehicles.csv: a value in pixels, and the same on the ground. `convert` is `GroundMap`'s method."""
-
-    pixel_column: str
-    ground_column: str
-    convert: Callable[[GroundMap, float, Floats], Floats]
-    value: Callable[[Vehicle], float]
-
-
-MEASURES = [
-    Measure("length_px", "length_m", GroundMap.lengths, lambda one: one.track.length),
-    Measure("width_px", "width_m", GroundMap.lengths, lambda one: one.track.width),
-    Measure("distance_px", "distance_m", GroundMap.lengths, lambda one: one.distance * one.has_moved),
-    Measure("mean_speed_px_s", "mean_speed_kmh", GroundMap.speeds, lambda one: one.mean_speed * one.has_moved),
-    Measure("top_speed_px_s", "top_speed_kmh", GroundMap.speeds, lambda one: one.top_speed * one.has_moved),
-]
+        The mean speed is for the time under way; or for the whole time, if it only ever crawls.
+        """
+        self.has_moved = bool(np.ptp(self._bounds, axis=0).max() > _MOVED)
+        if self._last_row is None:
+            return
+        self.waypoints.append(self._last_row.centre[0])
+        if not self.has_moved:
+            self.crossings, self.top_speed = [], 0.0
+            return
+        if np.linalg.norm(self._last_row.velocity) > UNDER_WAY * self.length:
+            self.crossings += [detector.pending for detector in self._detectors if detector.pending]
+        self.crossings.sort()
+        self.movements = list(find_movements(self.crossings, inner_sides))
+        self.distance = float(np.linalg.norm(np.diff(self.waypoints, axis=0), axis=1).sum())
+        crawl = self.distance / max(self.last_seconds - self.first_seconds, 1e-3)
+        self.mean_speed = self._moving_distance / self._moving_seconds if self._moving_seconds else crawl

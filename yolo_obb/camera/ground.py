@@ -5,10 +5,10 @@ with the flight's first frame. A later shot, as after a cut, could not be tied t
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from scipy.linalg import det
 
 from yolo_obb import config
 from yolo_obb.config.metadata import CAR_METRES
@@ -51,24 +51,20 @@ class Frames(Columns):
 
 @dataclass(frozen=True)
 class GroundMap:
-    """Turns pixels into places, lengths and speeds on the ground. Nothing else knows the scale.
+    """Turns pixels into places, lengths and speeds on the ground. Nothing else multiplies by a scale.
 
-    `matrix` is the homography from the first frame's pixels to metres. Without `has_scale` it is the identity, and all
-    values stay in pixels. `is_estimate` says that it was estimated from the sizes of the vehicles.
+    `matrix` is the homography from the first frame's pixels to metres, and `metres_a_pixel` is the scale to quote to
+    the user. If that is None, the matrix is the identity and all values stay in pixels. `is_estimate` says that the
+    scale was estimated from the sizes of the vehicles.
     """
 
     matrix: Floats
-    has_scale: bool
+    metres_a_pixel: float | None
     is_estimate: bool
 
     @property
-    def metres_a_pixel(self) -> float | None:
-        """The scale to quote to the user."""
-        return affine.scale_of(self.matrix) if self.has_scale else None
-
-    @property
     def speed_unit(self) -> str:
-        return "km/h" if self.has_scale else "px/s"
+        return "km/h" if self.metres_a_pixel else "px/s"
 
     def locate(self, points: Pairs, frames: Frames) -> Pairs:
         """Return the (N, 2) places of points that are each in their own frame's pixels. They are NaN outside shot 0."""
@@ -77,22 +73,18 @@ class GroundMap:
 
     def lengths(self, pixels: Floats | float, at: Pairs) -> Floats:
         """Convert short lengths that were measured at the (..., 2) points `at` of the first frame."""
-        return pixels * np.sqrt(np.abs(self._determinant / (at @ self.matrix[2, :2] + self.matrix[2, 2]) ** 3))
+        return pixels * np.sqrt(np.abs(det(self.matrix) / (at @ self.matrix[2, :2] + self.matrix[2, 2]) ** 3))
 
     def speeds(self, pixels_a_second: Floats | float, at: Pairs) -> Floats:
         """Convert speeds that were measured at such points into `speed_unit`."""
-        return self.lengths(pixels_a_second, at) * (KMH if self.has_scale else 1)
-
-    @cached_property
-    def _determinant(self) -> float:
-        return float(self.matrix[2] @ np.cross(self.matrix[0], self.matrix[1]))
+        return self.lengths(pixels_a_second, at) * (KMH if self.metres_a_pixel else 1)
 
 
 def calibrate(keys: config.Calibration, lengths: Floats) -> GroundMap:
     """Make the map. `gsd=auto` takes the median of the vehicles' `lengths`, in first-frame pixels, for a car's."""
     estimate = CAR_METRES / float(np.median(lengths)) if keys.gsd == "auto" and len(lengths) else None
     scale = estimate if isinstance(keys.gsd, str) else keys.gsd
-    return GroundMap(affine.stretch(scale or 1, scale or 1), bool(scale), bool(estimate))
+    return GroundMap(affine.stretch(scale or 1, scale or 1), scale, bool(estimate))
 
 
 def project_rows(matrices: Floats, points: Pairs) -> Pairs:

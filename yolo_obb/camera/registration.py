@@ -13,7 +13,7 @@ from yolo_obb.geometry.boxes import Array
 from yolo_obb.media.images import resized
 
 _WORKING_SIDE = 640  # pixels: frames are shrunk to this, and the lengths below are in the shrunk frame
-_VEHICLE_MARGIN = 1.4  # times a vehicle's box is masked out
+_VEHICLE_MARGIN, _BORDER = 1.4, 4  # not used: so many times each vehicle's box, and so many pixels at the frame's edge
 _MAX_POINTS, _MIN_POINTS, _CORNER_QUALITY, _CORNERS_A_SIDE = 200, 12, 0.003, 50
 _FLOW_TOLERANCE, _ORB_TOLERANCE = 1.0, 3.0  # pixels between an inlier and where the fitted map sends it
 _MIN_INLIERS, _MIN_CORRELATED, _MIN_CORRELATION = 0.25, 0.25, 0.8  # the first two are fractions of the points
@@ -50,29 +50,18 @@ class _View:
         keypoints, descriptors = orb.detectAndCompute(self.grey, self.background)
         return np.array([point.pt for point in keypoints], np.float32), descriptors
 
-    def fraction_visible_in(self, view: "_View") -> float:
-        points = affine.project(np.linalg.inv(view.to_reference) @ self.to_reference, self.points)
-        return float(affine.within(points, self.grey.shape[::-1], margin=4).mean())
-
 
 class Camera:
-    """Registers each frame to the oldest keyframe that it overlaps well, so that drift does not grow with time.
+    """Registers each frame to the oldest keyframe that it overlaps well, so that drift does not grow with time."""
 
-    A camera that `is_fixed` is not registered. Its frames are only scaled to the first, as a stream may change size.
-    """
-
-    def __init__(self, is_fixed: bool = False) -> None:
-        self._is_fixed, self._keyframes = is_fixed, list[_View]()  # only those of shot 0 are kept
+    def __init__(self) -> None:
+        self._keyframes: list[_View] = []  # only those of shot 0 are kept
         self._keyframe: _View | None = None
-        self._first_size: tuple[int, ...] = ()
         self._last = self._velocity = self._first_shrink = np.eye(3)
         self._shot, self._last_shot, self._lost_frames, self._last_retry = 0, 0, 0, -math.inf
 
     def locate(self, image: Array, vehicles: Array, seconds: float) -> Pose:
         """Return the next frame's pose. `vehicles` are (N, 4, 2) boxes, whose pixels say nothing of the ground."""
-        if self._is_fixed:
-            self._first_size = self._first_size or image.shape[1::-1]
-            return Pose(affine.stretch(*np.divide(self._first_size, image.shape[1::-1])), 0)
         factor = min(_WORKING_SIDE / max(image.shape[:2]), 1)
         height, width = (max(round(side * factor), 1) for side in image.shape[:2])
         # OpenCV puts a pixel's centre on whole numbers.
@@ -119,12 +108,13 @@ class Camera:
     def _change_keyframe(self, view: _View) -> None:
         """Go back to an old keyframe that fits, which undoes drift. Failing that, the view becomes a keyframe."""
         for keyframe in [] if self._shot else self._keyframes:
-            if keyframe is not self._keyframe and keyframe.fraction_visible_in(view) > _OLD_KEY_ABOVE:
-                trial = replace(view)
-                if _register(trial, keyframe, view.to_reference) >= _NEW_KEY_BELOW:
-                    self._last = trial.to_reference @ np.linalg.inv(view.to_reference) @ self._last
-                    self._keyframe, view.to_reference = keyframe, trial.to_reference
-                    return
+            points = affine.project(np.linalg.inv(view.to_reference) @ keyframe.to_reference, keyframe.points)
+            is_visible, trial = affine.within(points, keyframe.grey.shape[::-1], _BORDER), replace(view)
+            is_candidate = keyframe is not self._keyframe and is_visible.mean() > _OLD_KEY_ABOVE
+            if is_candidate and _register(trial, keyframe, view.to_reference) >= _NEW_KEY_BELOW:
+                self._last = trial.to_reference @ np.linalg.inv(view.to_reference) @ self._last
+                self._keyframe, view.to_reference = keyframe, trial.to_reference
+                return
         if len(view.points) >= _MIN_POINTS:
             self._keyframe = view
             if not self._shot:  # the oldest anchor the ground and the newest are nearest, so a middle one is dropped
@@ -146,7 +136,7 @@ def _register(view: _View, keyframe: _View, guess: Array) -> float:
     Returns the fraction of the keyframe's points that are inliers, or 0 if the view could not be registered.
     """
     to_view = np.linalg.inv(guess) @ keyframe.to_reference
-    points = keyframe.points[affine.within(affine.project(to_view, keyframe.points), view.grey.shape[::-1], margin=4)]
+    points = keyframe.points[affine.within(affine.project(to_view, keyframe.points), view.grey.shape[::-1], _BORDER)]
     if len(points) < _MIN_POINTS:
         return 0.0
     # Optical flow follows only shifts, so the guessed rotation and zoom are taken out first.

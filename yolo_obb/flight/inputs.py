@@ -1,8 +1,8 @@
 """Reads and checks a flight's input files: gates, length classes, detections.csv, camera.csv and flight.yaml."""
 
 import csv
+import datetime
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -43,7 +43,9 @@ def read_rules(keys: config.Counting) -> CountingRules:
             raise InputError(f"gates={keys.gates}: the ends of '{gate.name}' are not 2 pixels apart. Give pixels.")
     lengths = _read_mapping(keys.length_classes or _LENGTH_CLASSES, "length_classes", _Metres, "its longest, in metres")
     by_length = dict(sorted(lengths.items(), key=lambda entry: entry[1]))
-    return CountingRules(gates, by_length, 60 * keys.interval, keys.start)
+    start = keys.start or datetime.time()
+    start_seconds = 3600 * start.hour + 60 * start.minute + start.second + start.microsecond / 1e6
+    return CountingRules(gates, by_length, 60 * keys.interval, start_seconds, has_start=bool(keys.start))
 
 
 def _read_mapping(given: Path | dict[str, Any], key: str, kind: Any, form: str) -> dict[str, Any]:
@@ -84,7 +86,8 @@ class SavedDetections:
     """The boxes of a detections.csv, which any tool may have written. `conf` and `classes` choose among them.
 
     The rows may come in any order. They wait on disk, and `_runs` has their ranges by source and frame.
-    `tracked_files` are the videos that `track` went through, if it wrote the table.
+    `tracked_files` are the videos that `track` went through, if it wrote the table, and `video_files` are all that the
+    table names. `stride` is the `vid_stride` with which it was made.
     """
 
     def __init__(self, path: Path, conf: float = 0, classes: list[str] | None = None) -> None:
@@ -99,26 +102,18 @@ class SavedDetections:
         self._classes, camera = class_numbers(classes or self.names, self.names), path.with_name(CAMERA_FILE)
         frames = read_camera_table(camera) if camera.is_file() else []
         self.tracked_files = list(dict.fromkeys(frame.source for frame in frames))
-
-    @property
-    def stride(self) -> int:
-        """The `vid_stride` with which the table was made."""
-        frames = {frame for runs in self._runs.values() for frame in runs}
-        return math.gcd(*frames) if len(frames) > 3 else 1
-
-    def video_files(self) -> list[Path] | None:
-        return [Path(name) for name in self.tracked_files or self._runs if name] or None
+        self.video_files = [Path(name) for name in self.tracked_files or self._runs if name] or None
+        with_rows = {frame for runs in self._runs.values() for frame in runs}
+        self.stride = math.gcd(*with_rows) if len(with_rows) > 3 else 1
 
     def bind(self, sources: Sequence[str], is_one_clip: bool) -> None:
         """Find each source's rows by its path or its file name. One clip takes all the rows of a table of one source.
 
         `predict` counts each file's frames from 0, where `track` counts on through a joined flight.
         """
-        by_base = defaultdict(list)
-        for name in self._runs:
-            by_base[base_name(name)].append(name)
+        by_base = {base: list(names) for base, names in groupby(sorted(self._runs, key=base_name), base_name)}
         for source in sources:
-            alike = [source] if source in self._runs else by_base[base_name(source)]
+            alike = [source] if source in self._runs else by_base.get(base_name(source), [])
             if len(alike) > 1:
                 both = " and for ".join(alike[:2])
                 raise InputError(f"{self.path}: has rows for {both}. Give source= as it is there.")
@@ -153,7 +148,7 @@ def _read_boxes(path: Path) -> Iterator[tuple[str, int, str, float, Any]]:
 
 def base_name(path: str) -> str:
     """Return the file name of a path that any system may have written."""
-    return re.split(r"[\\/]", path)[-1]
+    return path.replace("\\", "/").rpartition("/")[2]
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
@@ -193,4 +188,5 @@ def _numbers(row: dict[str, str], columns: list[str], path: Path, line: int) -> 
 
 def _text(row: dict[str, str], column: str) -> str:
     """Return a cell without the apostrophe that keeps a spreadsheet from running it as a formula."""
-    return re.sub(r"^'(?=[-=+@])", "", row.get(column, "").strip())
+    text = row.get(column, "").strip()
+    return text[1:] if text.startswith(("'-", "'=", "'+", "'@")) else text

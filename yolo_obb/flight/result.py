@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -38,7 +38,6 @@ class Flight:
     paths: Paths
     settings: config.Track
     rules: CountingRules
-    names: list[str]  # of the classes
     detector: str  # the name of the weights or table that gave the boxes
     background: Array | None  # the first frame
 
@@ -74,7 +73,7 @@ class Flight:
             print(flight.traffic.ground.metres_a_pixel, flight.traffic.lost_spans)
         """
         calibration = config.Calibration.select(self.settings)
-        return measure_traffic(self.paths, self.names, self.rules, calibration, self.settings.track_conf)
+        return measure_traffic(self.paths, self.rules, calibration, self.settings.track_conf)
 
     @cached_property
     def vehicles(self) -> tables.Table:
@@ -110,7 +109,7 @@ class Flight:
             speeds = [(row["time_s"], row["speed_kmh"]) for row in flight.tracks() if row["track_id"] == 7]
         """
         for chunk in filter(None, self.paths.chunks(self.traffic.vehicles)):
-            columns = tables.track_columns(self.traffic, chunk, self.paths.sources, self.names)
+            columns = tables.track_columns(self.traffic, chunk, self.paths.sources, self.paths.names)
             rows = zip(*([cell if cell == cell else None for cell in one.tolist()] for one in columns), strict=True)
             yield from tables.Table(tables.track_header(self.traffic), rows)
 
@@ -121,7 +120,7 @@ class Flight:
             webbrowser.open(flight.report("survey").resolve().as_uri())
         """
         traffic, sources, page = self.traffic, self.paths.sources, Path(folder, "report.html")
-        write_tracks(Path(folder, "tracks.csv"), traffic, self.paths.chunks(traffic.vehicles), sources)
+        write_tracks(Path(folder, "tracks.csv"), traffic, self.paths)
         for name, table in {"vehicles": self.vehicles, "counts": self.counts, "movements": self.movements}.items():
             write_table(Path(folder, f"{name}.csv"), table)
         write_report(page, traffic, self.background, list(map(inputs.base_name, sources)), self.detector)
@@ -135,26 +134,25 @@ class Flight:
             again = Flight.load("survey")
         """
         writer = FlightWriter(Path(folder), self.settings, self.rules.gates)
-        with closing(writer), closing(DetectionTable(Path(folder), self.names)) as table:
+        with closing(writer), closing(DetectionTable(Path(folder), self.paths.names)) as table:
             for frame, boxes in self.paths.detected_boxes():
                 table.add_frame(frame.source, frame.number, frame.seconds, boxes)
                 writer.add_frame(frame, self.background)
         self.report(folder)
 
 
-@dataclass
-class FlightRecorder:
+class FlightRecorder(History):
     """Collects the frames that `tracker` has tracked, and makes a `Flight` of them."""
 
-    tracker: Tracker
-    background: Array | None = None
-    history: History = field(default_factory=History)
-    _shot: int = 0
+    def __init__(self, tracker: Tracker, background: Array | None = None) -> None:
+        super().__init__()
+        self.tracker, self._background, self._shot = tracker, background, 0
 
     def add(self, tracked: TrackedFrame, image: Array | None = None) -> None:
+        """Keep a frame, and warn if the camera has just been lost. The first image of shot 0 is the background."""
         frame, shot = tracked.frame, tracked.frame.pose.shot
-        if self.background is None and not shot:
-            self.background = image
+        if self._background is None and not shot:
+            self._background = image
         if shot and not self._shot:
             console.warn(
                 f"{frame.source}: frame {frame.number} ({frame.seconds:.1f} s) cannot be tied to the first frame, as "
@@ -162,10 +160,10 @@ class FlightRecorder:
                 "If the camera is fixed, give stabilize=False."
             )
         self._shot = shot
-        self.history.add(tracked)
+        super().add(tracked)
 
     def finish(self, settings: config.Track, rules: CountingRules, names: list[str], detector: str) -> Flight:
-        return Flight(Paths(self.history, self.tracker, len(names)), settings, rules, names, detector, self.background)
+        return Flight(Paths(self, self.tracker, names), settings, rules, detector, self._background)
 
 
 def replay(call: config.Track) -> Flight:

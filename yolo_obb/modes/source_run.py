@@ -77,7 +77,7 @@ class SourceRun(ABC):
             "runtime": runtime,
             "zooms": zooms,
             "capped_frames": pipeline.capped_frames if pipeline else 0,
-            "save_dir": str(self.folder.path),
+            "save_dir": str(self.folder.path) if self.writes else None,
             "unreadable": self.sources.unreadable,
         }
 

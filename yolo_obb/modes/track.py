@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from yolo_obb import config
-from yolo_obb.camera.ground import FrameInfo
+from yolo_obb.camera.ground import FrameInfo, Pose
 from yolo_obb.camera.registration import Camera
 from yolo_obb.flight.inputs import SavedDetections, base_name, read_camera_table, read_rules, with_saved_keys
 from yolo_obb.flight.result import Flight, FlightRecorder, replay
+from yolo_obb.geometry import affine
 from yolo_obb.inference.outputs import Outputs
 from yolo_obb.inference.results import Result
 from yolo_obb.loader import Model, open_model, open_pipeline, use_plugins
@@ -20,7 +21,7 @@ from yolo_obb.media.clips import Clips
 from yolo_obb.modes.launching import is_needed, launch
 from yolo_obb.modes.source_run import SourceRun, joined_summary
 from yolo_obb.reporting.folder import CAMERA_FILE, FlightWriter
-from yolo_obb.reporting.overlay import Annotator, TrackedResult
+from yolo_obb.reporting.overlay import MotionTrails, TrackedResult
 from yolo_obb.tracking.tracker import TrackedFrame, Tracker
 from yolo_obb.utils import console, distributed, files
 from yolo_obb.utils.errors import InputError
@@ -71,7 +72,7 @@ def summarize(flight: Flight, folder: Path) -> dict[str, Any]:
     vehicles, ground = flight.traffic.vehicles.values(), flight.traffic.ground
     moving, crossings = sum(one.has_moved for one in vehicles), sum(len(one.crossings) for one in vehicles)
     console.say(f"{len(vehicles):,} vehicles, of which {moving:,} moved; {crossings:,} crossings of gates")
-    if not ground.has_scale:
+    if not ground.metres_a_pixel:
         console.say("Speeds are in pixels a second. For km/h, give gsd=METRES_A_PIXEL in the first frame, or gsd=auto.")
     elif ground.is_estimate:
         console.say(f"gsd=auto: estimated {ground.metres_a_pixel:.4g} metres a pixel, from the length of a usual car")
@@ -83,20 +84,26 @@ def summarize(flight: Flight, folder: Path) -> dict[str, Any]:
 
 
 class Tracking(SourceRun):
-    """A run over video. Detection, tracking and writing each have a thread, unless the source is live."""
+    """A run over video. Detection, tracking and writing each have a thread, unless the source is live.
+
+    A clip is recorded, and becomes a `Flight` at its end, only if the run `writes` files or the caller `wants_flight`.
+    """
 
     settings: config.Track
     sources: Clips
+    flight: Flight  # of the last clip that has ended
 
-    def __init__(self, model: Model | None, settings: config.Track, writes: bool) -> None:
+    def __init__(self, model: Model | None, settings: config.Track, writes: bool, wants_flight: bool = False) -> None:
         settings = with_saved_keys(settings)
         self._rules, self.clips = read_rules(config.Counting.select(settings)), list[dict[str, Any]]()
-        self._flights: list[Flight] | None = None  # kept only for `run_flight`
+        self._records = writes or wants_flight
         source, stride, table = settings.source, settings.vid_stride, settings.detections
         self._saved = saved = SavedDetections(table, settings.conf, settings.classes) if table else None
         if saved:  # frames that were never looked at are not empty
-            source, stride = saved.video_files() if source is None else source, math.lcm(stride, saved.stride)
+            source, stride = saved.video_files if source is None else source, math.lcm(stride, saved.stride)
         super().__init__("track", settings, Clips(source, stride, settings.join, settings.fps), writes)
+        if wants_flight and not self.sources.is_one_clip:
+            raise InputError("source= holds several videos. Give one, or give join=True if they are one flight.")
         if saved:
             saved.bind([item.label for item in self.sources.items], self.sources.is_one_clip)
             self._names, self._detector = saved.names, saved.path.name
@@ -105,14 +112,6 @@ class Tracking(SourceRun):
             self.pipeline = open_pipeline(model, settings)
             self._names, self._detector = model.metadata.names, model.name.name
 
-    def run_flight(self) -> Flight:
-        """Do all the work for a source of one clip, and return its flight."""
-        if not self.sources.is_one_clip:
-            raise InputError("source= holds several videos. Give one, or give join=True if they are one flight.")
-        self._flights = []
-        self.run()
-        return self._flights[0]
-
     def _results(self) -> Generator[Result, None, None]:
         overlaps, recorder = not self.sources.is_live, None
         with ExitStack() as stack:
@@ -120,14 +119,14 @@ class Tracking(SourceRun):
             detections = stack.enter_context(closing(prefetch(self._detect()) if overlaps else self._detect()))
             frames = prefetch(self._track(detections)) if overlaps else self._track(detections)
             for tracker, detected, tracked, result in stack.enter_context(closing(frames)):
-                if (self.writes or self._flights is not None) and (not recorder or recorder.tracker is not tracker):
+                if self._records and (not recorder or recorder.tracker is not tracker):
                     clip.close()
                     recorder, name = FlightRecorder(tracker), detected.input.output_name
-                    clip.callback(self._finish_clip, recorder, name)
+                    clip.callback(self._finish_clip, recorder, subfolder := "" if self.sources.is_one_clip else name)
                     if self.writes:
-                        writer = FlightWriter(self._clip_folder(name), self.settings, self._rules.gates)
-                        clip.callback(writer.close)
-                        outputs = clip.enter_context(Outputs(self._clip_folder(name), self.settings, self._names))
+                        folder = self.folder.path / subfolder
+                        writer = clip.enter_context(closing(FlightWriter(folder, self.settings, self._rules.gates)))
+                        outputs = clip.enter_context(Outputs(folder, self.settings, self._names))
                 if self.writes:
                     outputs.write(detected, result, Path(name).name)
                     writer.add_frame(tracked.frame, None if tracked.frame.pose.shot else detected.orig_img)
@@ -135,17 +134,12 @@ class Tracking(SourceRun):
                     recorder.add(tracked, detected.orig_img)
                 yield result
 
-    def _clip_folder(self, name: str) -> Path:
-        return self.folder.path if self.sources.is_one_clip else self.folder.path / name
-
-    def _finish_clip(self, recorder: FlightRecorder, name: str) -> None:
+    def _finish_clip(self, recorder: FlightRecorder, subfolder: str) -> None:
         """Make the flight and write its tables, however the clip ended."""
-        if recorder.history.frames.count:
-            flight = recorder.finish(self.settings, self._rules, self._names, self._detector)
-            if self._flights is not None:
-                self._flights.append(flight)
+        if recorder.frames.count:
+            self.flight = recorder.finish(self.settings, self._rules, self._names, self._detector)
             if self.writes:
-                self.clips.append(summarize(flight, flight.report(self._clip_folder(name)).parent))
+                self.clips.append(summarize(self.flight, self.flight.report(self.folder.path / subfolder).parent))
 
     def _detect(self) -> Generator[Result, None, None]:
         if self.pipeline:
@@ -158,11 +152,15 @@ class Tracking(SourceRun):
     def _track(self, results: Iterator[Result]) -> Generator[tuple[Tracker, Result, TrackedFrame, Result], None, None]:
         """Yield for each frame its clip's tracker, its detections, what the tracker made of them, and what to show."""
         for _, clip in groupby(results, key=lambda result: result.input.output_name):
-            camera, tracker = Camera(is_fixed=not self.settings.stabilize), Tracker(self.settings.track_conf)
-            annotator = Annotator(self._rules.gates, config.Calibration.select(self.settings))
+            camera, tracker, first_shape = Camera(), Tracker(self.settings.track_conf), None
+            trails = MotionTrails(config.Calibration.select(self.settings))
             for result in clip:
-                boxes, seconds = result.detections, result.time_s or 0.0
-                pose = camera.locate(result.orig_img, boxes.corners, seconds)
+                boxes, seconds, (height, width) = result.detections, result.time_s or 0.0, result.orig_shape
+                if self.settings.stabilize:
+                    pose = camera.locate(result.orig_img, boxes.corners, seconds)
+                else:  # a stream may change its size
+                    first_shape = first_shape or result.orig_shape
+                    pose = Pose(affine.stretch(first_shape[1] / width, first_shape[0] / height), 0)
                 tracked = tracker.update(FrameInfo(result.path, result.frame, seconds, result.orig_shape, pose), boxes)
-                overlay = annotator.update(tracked, tracker.tracks.key)
-                yield tracker, result, tracked, TrackedResult(result, tracked, overlay)
+                motion = trails.update(tracked, tracker.tracks.key)
+                yield tracker, result, tracked, TrackedResult(result, tracked, self._rules.gates, motion)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-from collections.abc import Iterable
 from pathlib import Path
 
 from yolo_obb import config
@@ -14,7 +13,7 @@ from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.table import GrowingTable, csv_cell, csv_lines, header_line
 from yolo_obb.media.images import write_image
 from yolo_obb.reporting.overlay import draw_grid
-from yolo_obb.tracking.paths import Chunk
+from yolo_obb.tracking.paths import Paths
 from yolo_obb.utils import files
 from yolo_obb.utils.errors import InputError
 
@@ -43,12 +42,12 @@ class FlightWriter(GrowingTable):
         self.add(f"{','.join(cells)}\r\n".encode(errors="backslashreplace"))
 
 
-def write_tracks(path: Path, traffic: Traffic, chunks: Iterable[Chunk], sources: list[str]) -> None:
+def write_tracks(path: Path, traffic: Traffic, paths: Paths) -> None:
     """Write tracks.csv, a chunk at a time."""
-    source_cells, class_cells = list(map(csv_cell, sources)), list(map(csv_cell, traffic.names))
+    source_cells, class_cells = list(map(csv_cell, paths.sources)), list(map(csv_cell, traffic.names))
     with files.replacing(path) as file:
         file.write(header_line(track_header(traffic)))
-        for chunk in filter(None, chunks):
+        for chunk in filter(None, paths.chunks(traffic.vehicles)):
             file.write(csv_lines(track_columns(traffic, chunk, source_cells, class_cells)))
 
 

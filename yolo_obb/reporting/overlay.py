@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from dataclasses import replace
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -21,52 +20,48 @@ from yolo_obb.tracking.tracker import TrackedFrame
 _GATE_COLOUR, _WHITE, _COLOUR_COUNT = (0, 215, 255), (255, 255, 255), 12
 _TRAIL_SECONDS, _TRAIL_POINTS = 2.0, 20
 _GRID_SPACINGS, _MAX_GRID_LINES = (20, 50, 100, 200, 500, 1000, 10_000), 20  # pixels, and lines along the long side
-
-
-class Overlay(NamedTuple):
-    """What to draw on a frame, as known at that frame. Speeds are NaN where unknown or parked."""
-
-    speeds: Array
-    speed_unit: str
-    trails: list[Array]  # in the reference frame's pixels, as the gates are
-    gates: list[Gate]
+Motion = tuple[list[Array], Array, str]  # each tracked box's trail and speed, and the unit of the speeds
 
 
 class TrackedResult(Result):
-    """A result whose boxes have `obb.id`. Its picture has trails, speeds and gates too."""
+    """A result whose boxes have `obb.id`. Its picture has trails, speeds and gates too, as known at that frame.
 
-    def __init__(self, detected: Result, tracked: TrackedFrame, overlay: Overlay) -> None:
+    Trails and gates are in the reference frame's pixels. A speed is NaN if it is unknown or the vehicle is parked.
+    """
+
+    def __init__(self, detected: Result, tracked: TrackedFrame, gates: list[Gate], motion: Motion) -> None:
         boxes = detected.detections[tracked.rows].replace(classes=tracked.tracks.class_index)
         super().__init__(detected.input, boxes, list(detected.names.values()), detected.zoom)
-        self._ids, self._pose, self._overlay = tracked.tracks.id, tracked.frame.pose, overlay
-        self.obb = replace(self.obb, id=self._ids)
+        self._ids, self._pose = tracked.tracks.id, tracked.frame.pose
+        self._trails, self._speeds, self._speed_unit = motion
+        self._gates, self.obb = [] if self._pose.shot else gates, replace(self.obb, id=self._ids)
 
     def plot(self, conf: bool = True, line_width: int | None = None, labels: bool = True) -> Array:
-        overlay, colours = self._overlay, self._ids % _COLOUR_COUNT
+        colours = self._ids % _COLOUR_COUNT
         width, to_frame = line_width or usual_line_width(self.orig_img), np.linalg.inv(self._pose.to_reference)
         canvas = draw_boxes(self.orig_img, self.detections.replace(classes=colours), None, line_width=width)
-        for trail, colour in zip(overlay.trails, colours.tolist(), strict=True):
+        for trail, colour in zip(self._trails, colours.tolist(), strict=True):
             if len(trail) > 1:
                 draw_lines(canvas, [affine.project(to_frame, trail)], class_colour(colour), width)
-        _draw_gates(canvas, overlay.gates, to_frame, width)
-        columns = self._ids, self.detections.classes, overlay.speeds, self.detections.corners.min(1), colours
+        _draw_gates(canvas, self._gates, to_frame, width)
+        columns = self._ids, self.detections.classes, self._speeds, self.detections.corners.min(1), colours
         for number, index, speed, anchor, colour in zip(*(column.tolist() for column in columns), strict=True):
             words = [str(number), self.names[index]][: 1 + (len(self.names) > 1)]
-            words += [] if math.isnan(speed) else [f"{speed:.0f} {overlay.speed_unit}"]
+            words += [] if math.isnan(speed) else [f"{speed:.0f} {self._speed_unit}"]
             if labels:
                 draw_caption(canvas, "  ".join(words), anchor, class_colour(colour), width)
         return canvas
 
 
-class Annotator:
-    """Makes the overlay of each frame of one clip, and remembers the moving vehicles' trails from frame to frame."""
+class MotionTrails:
+    """Remembers where one clip's moving vehicles have just been, and gives each frame's trails and speeds."""
 
-    def __init__(self, gates: list[Gate], calibration: config.Calibration) -> None:
-        self._gates, self._calibration, self._shot, self._last_sampled = gates, calibration, 0, -math.inf
+    def __init__(self, calibration: config.Calibration) -> None:
+        self._calibration, self._shot, self._last_sampled = calibration, 0, -math.inf
         self._trails: dict[int, deque[list[float]]] = {}
 
-    def update(self, tracked: TrackedFrame, live_keys: Array) -> Overlay:
-        """Return the next frame's overlay. The trails of tracks that are not among `live_keys` are dropped."""
+    def update(self, tracked: TrackedFrame, live_keys: Array) -> Motion:
+        """Return the next frame's trails, speeds and their unit. Tracks not among `live_keys` are forgotten."""
         tracks, seconds, (to_reference, shot) = tracked.tracks, tracked.frame.seconds, tracked.frame.pose
         is_moving = (tracks.speed > 2 * UNDER_WAY) & ~tracks.is_parked & (tracks.rest_since > tracks.first_seen)
         tracks = tracks.warp(to_reference)
@@ -80,8 +75,8 @@ class Annotator:
                 self._trails.setdefault(key, deque(maxlen=_TRAIL_POINTS)).append(centre)
         trails = [[*self._trails.get(key, ()), centres[key]] if key in centres else [] for key in tracks.key.tolist()]
         speeds = np.where(is_moving & (shot == 0), np.linalg.norm(tracks.state[:, 2:], axis=1), np.nan)
-        ground, gates = calibrate(self._calibration, tracks.length), [] if shot else self._gates
-        return Overlay(ground.speeds(speeds, tracks.centre), ground.speed_unit, list(map(np.array, trails)), gates)
+        ground = calibrate(self._calibration, tracks.length)
+        return list(map(np.array, trails)), ground.speeds(speeds, tracks.centre), ground.speed_unit
 
 
 def draw_grid(image: Array, gates: list[Gate]) -> Array:

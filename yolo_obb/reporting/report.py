@@ -47,7 +47,7 @@ def write_report(path: Path, traffic: Traffic, first_frame: Array | None, file_n
         timeline=_timeline(traffic, moving),
         speeds=_speeds(traffic, moving) if moving else None,
         counts=_counts(traffic),
-        turns=Counter((move.entry, move.exit) for one in moving for move in traffic.movements_of(one)),
+        turns=Counter((move.entry, move.exit) for one in moving for move in one.movements),
         kinds=kinds,
         kind_columns=_KIND_COLUMNS,
     )

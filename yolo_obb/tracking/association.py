@@ -51,9 +51,7 @@ def match(tracks: Tracks, detections: Detections, max_lengths: float = np.inf) -
     one detection has no velocity yet, so only `max_lengths` limits it.
     """
     rows, columns = _nearest_pairs(tracks.centre, detections.centre)
-    if not len(rows):
-        return rows, columns
-    gaps = np.minimum(detections.seconds[0] - tracks.last_seen, _SWERVE_SECONDS)
+    gaps = np.minimum(detections.seconds.max(initial=0) - tracks.last_seen, _SWERVE_SECONDS)
     swerves = _SWERVE + gaps * (_SWERVE_ACCELERATION * gaps / 2 + _SWERVE_FRACTION * tracks.speed)
     swerves = np.minimum(np.where(tracks.hits > 1, swerves, np.inf), max_lengths)
     reach = (swerves[rows] + _SWERVE_IF_TRUNCATED * detections.is_truncated[columns]) * tracks.length[rows]

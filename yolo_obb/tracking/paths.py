@@ -60,15 +60,15 @@ class History:
 
 
 class Paths:
-    """A finished clip: its `frames`, its `sources`, a summary of each of its `tracks`, and their paths on request."""
+    """A finished clip: its `frames`, `sources` and class `names`, a summary of its `tracks`, and their paths."""
 
-    def __init__(self, history: History, tracker: Tracker, class_count: int) -> None:
-        self.history, self.sources = history, list(history.sources)
+    def __init__(self, history: History, tracker: Tracker, names: list[str]) -> None:
+        self.history, self.sources, self.names = history, list(history.sources), names
         self.frames = history.frames.read(0, history.frames.count)
         self._starts = np.append(0, self.frames.box_count.cumsum())  # of each frame's detections
         self._ended, self._rows_by_key = tracker.finish()
         self._best_views, self._shots = Detections.zeros(len(self._ended)), np.zeros(len(self._ended), int)
-        self.tracks = sorted(self._summarize(class_count), key=lambda track: track.id)
+        self.tracks = sorted(self._summarize(), key=lambda track: track.id)
 
     def chunks(self, ids: Container[int]) -> Iterator[Chunk]:
         """Yield the paths of the tracks with these ids, a few seconds at a time, for as long as each is in view."""
@@ -109,13 +109,13 @@ class Paths:
         firsts, lasts = np.vstack([self._ended.span, (np.inf, 0)])[detections.track].T
         return detections[(detections.seconds >= firsts) & (detections.seconds <= lasts)]
 
-    def _summarize(self, class_count: int) -> Iterator[TrackSummary]:
+    def _summarize(self) -> Iterator[TrackSummary]:
         """Go once through the detections, and set `_best_views` and `_shots` on the way.
 
         A detection votes for its class by its score and its pixels. So a distant or partial view counts for little.
         """
         ended, frames, shots, total = self._ended, self.frames, self._shots, self._starts[-1]
-        votes, best_weights = np.zeros((len(ended), class_count)), np.zeros(len(ended))
+        votes, best_weights = np.zeros((len(ended), len(self.names))), np.zeros(len(ended))
         shots[:], side_sums = frames.shot.max(), np.zeros((len(ended), 3))
         for start in range(0, total, _BATCH_DETECTIONS):
             detections = self._read(start, min(start + _BATCH_DETECTIONS, total))

@@ -1,6 +1,5 @@
 """Turns a track's detections into its path: a smoothed box, position and velocity a frame, with short gaps filled."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -34,7 +33,7 @@ class Trajectory(Columns):
 def smooth(detections: Detections, best_view: Detections, shot: int, frames: Frames) -> Trajectory:
     """Return one track's path. `best_view` is the one detection that shows most of it, and `shot` is its shot."""
     gaps = np.flatnonzero(np.diff(detections.seconds) > _MAX_FILLED_GAP) + 1
-    runs = (detections[start:end] for start, end in itertools.pairwise([0, *gaps, len(detections)]))
+    runs = [detections[rows] for rows in np.split(np.arange(len(detections)), gaps)] if len(gaps) else [detections]
     return Trajectory.concatenate([_smooth_run(run, best_view, shot, frames) for run in runs])
 
 

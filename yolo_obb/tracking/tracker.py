@@ -96,7 +96,7 @@ class Tracker:
 
     def _compensate_camera(self, pose: Pose, detections: Detections) -> None:
         """Move the tracks into the new frame's pixels. Those that must wait for the camera become dormant."""
-        tracks, last, to_frame = self.tracks, self._pose, np.linalg.inv(pose.to_reference)
+        tracks, last, to_frame = self.tracks, self._pose, np.linalg.inv(pose.to_reference).astype(float)
         must_wait = (tracks.misses > 0) & ~self._in_view(tracks.centre) & tracks.is_confirmed & tracks.is_parked
         must_wait |= pose.shot != last.shot and not self._is_same_scene(detections)
         if must_wait.any():
