@@ -87,9 +87,9 @@ def find_inner_sides(gates: list[Gate]) -> list[int]:
 
 
 def find_movements(crossings: list[Crossing], inner_sides: list[int]) -> Iterator[Movement]:
-    """Pair each of a vehicle's inward crossings with its next outward one. They must be in order of time."""
+    """Pair each of a vehicle's inward crossings with its next outward one."""
     entry = None
-    for crossing in crossings:
+    for crossing in sorted(crossings):
         if crossing.side == inner_sides[crossing.gate]:
             if entry and entry.gate == crossing.gate:  # it left between the gates, and has come back
                 yield Movement(entry.seconds, entry.gate, None)

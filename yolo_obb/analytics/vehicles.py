@@ -83,7 +83,6 @@ class Vehicle:
             return
         if np.linalg.norm(self._last_row.velocity) > UNDER_WAY * self.length:
             self.crossings += [detector.pending for detector in self._detectors if detector.pending]
-        self.crossings.sort()
         self.movements = list(find_movements(self.crossings, inner_sides))
         self.distance = float(np.linalg.norm(np.diff(self.waypoints, axis=0), axis=1).sum())
         crawl = self.distance / max(self.last_seconds - self.first_seconds, 1e-3)

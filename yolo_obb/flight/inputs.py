@@ -79,7 +79,7 @@ def read_camera_table(path: Path) -> Iterator[FrameInfo]:
 class _SavedBoxes(Columns):
     class_index: Ints
     score: Floats
-    corners: Annotated[Floats, (float, (4, 2))]
+    corners: Annotated[Floats, (float, 8)]
 
 
 class SavedDetections:
@@ -95,7 +95,7 @@ class SavedDetections:
         self._runs: dict[str, dict[int, list[tuple[int, int]]]] = defaultdict(dict)
         numbers: dict[str, int] = {}
         for (source, frame), run in groupby(_read_boxes(path), key=lambda row: row[:2]):
-            rows = [(numbers.setdefault(name, len(numbers)), score, corners) for *_, name, score, corners in run]
+            rows = [(numbers.setdefault(name, len(numbers)), score, corners) for _, _, name, score, corners in run]
             self._runs[source].setdefault(frame, []).append((self._boxes.count, self._boxes.count + len(rows)))
             self._boxes.append(_SavedBoxes(*map(np.array, zip(*rows, strict=True))))
         self.names, self._names_in_table, self._counts_by_file = list(numbers) or ["vehicle"], dict[str, str](), False
@@ -136,13 +136,14 @@ class SavedDetections:
 
 
 def _read_boxes(path: Path) -> Iterator[tuple[str, int, str, float, Any]]:
-    """Yield each row's source, frame, class, score and (4, 2) corners."""
+    """Yield each row's source, frame, class, score and the eight numbers of its corners."""
     for line, row in _rows(path):
         shape = CORNER_COLUMNS if CORNER_COLUMNS[0] in row or "cx" not in row else _RECTANGLE_COLUMNS
-        frame, score, *values = _numbers({"score": "1"} | row, ["frame", "score", *shape], path, line)
+        row.setdefault("score", "1")
+        frame, score, *values = _numbers(row, ["frame", "score", *shape], path, line)
         if frame < 0 or frame % 1 or not 0 <= score <= 1:
             raise InputError(f"{path}:{line}: `frame` must be a whole number from 0, and `score` from 0 to 1")
-        corners = (values[:2], values[2:4], values[4:6], values[6:]) if len(values) == 8 else to_corners(values)[0]
+        corners = values if len(values) == 8 else to_corners(values).ravel()
         yield _text(row, "source"), int(frame), _text(row, "class") or "vehicle", score, corners
 
 
@@ -161,7 +162,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             if "frame" not in header or len(set(filter(None, header))) < len(list(filter(None, header))):
                 raise InputError(f"{path}: its first line must name each column once, with `frame` among them")
             for cells in rows:
-                if any(cells[len(header) :]) or len(cells) < len(header) - header.count(""):
+                if len(cells) != len(header) and (any(cells[len(header) :]) or len(cells) < sum(map(bool, header))):
                     raise InputError(f"{path}:{table.line_num}: has {len(cells)} cells, for {len(header)} columns")
                 yield table.line_num, dict(zip(header, cells, strict=False))
     except UnicodeDecodeError as error:
@@ -181,7 +182,7 @@ def _numbers(row: dict[str, str], columns: list[str], path: Path, line: int) -> 
             raise InputError(f"{path}: has no column `{name}`") from None
         except ValueError:
             value = math.nan
-        if not abs(value) < _MAX_NUMBER:
+        if not -_MAX_NUMBER < value < _MAX_NUMBER:
             raise InputError(f"{path}:{line}: `{name}` is '{row[name]:.40}', which is not a usable number")
     return values
 

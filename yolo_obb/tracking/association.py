@@ -70,9 +70,9 @@ def _match_costs(tracks: Tracks, detections: Detections) -> Floats:
     - a low score;
     - a change of score. Scores change slowly, so a weak track on a road marking does not take a passing car.
     """
-    innovations, covariances = kalman.innovation(tracks, detections)
-    position, gaps = _squared_mahalanobis(innovations, covariances), detections.seconds - tracks.last_seen
-    shape = _shape_costs(tracks, detections, kalman.full_envelopes(tracks, detections), gaps)
+    envelopes, gaps = kalman.full_envelopes(tracks, detections), detections.seconds - tracks.last_seen
+    innovations, covariances = kalman.innovation(tracks, detections, envelopes)
+    position, shape = _squared_mahalanobis(innovations, covariances), _shape_costs(tracks, detections, envelopes, gaps)
     volumes = np.linalg.det(covariances) / (kalman.POSITION_NOISE.prod() * tracks.length**2) ** 2
     costs = position + shape - _LOW_SCORE_COST * np.log(detections.score).clip(_MIN_LOG_SCORE)
     costs += np.log(volumes).clip(0, _MAX_DISTANCE)
@@ -131,10 +131,9 @@ def _assign(rows: Ints, columns: Ints, costs: Floats) -> tuple[Ints, Ints]:
     Each row also gets a dummy column, which stands for no match. The costs are shifted to start at 1, since a sparse
     matrix cannot hold a zero.
     """
-    is_allowed = costs < _UNMATCHED_COST
-    rows, columns, costs = rows[is_allowed], columns[is_allowed], costs[is_allowed]
+    rows, columns, costs = (values[costs < _UNMATCHED_COST] for values in (rows, columns, costs))
     order = np.lexsort((costs, rows))
-    best = order[np.diff(rows[order], prepend=-1) > 0]
+    best = order[rows[order] > np.append(-1, rows[order][:-1])]  # each row's cheapest pair
     if len(set(columns[best].tolist())) == len(best):  # as in most frames, each row can have its first choice
         return rows[best], columns[best]
     dummies, count = np.arange(rows.max() + 1), columns.max() + 1

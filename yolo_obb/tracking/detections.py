@@ -15,7 +15,11 @@ _EDGE_MARGIN = 0.15  # of a box's width: nearer than this to the frame's edge, i
 
 @dataclass
 class Detections(Columns):
-    """Oriented boxes. A box's envelope is the upright box round it."""
+    """Oriented boxes. A box's envelope is the upright box round it.
+
+    `shape` is a matrix whose eigenvectors lie along the sides, and whose eigenvalues are the sides' squares. Unlike an
+    angle, it does not jump when a nearly square box swaps its sides, so it can be averaged.
+    """
 
     track: Ints  # the key of its track, or -1
     frame: Ints  # a row of the flight's `Frames`
@@ -26,6 +30,7 @@ class Detections(Columns):
     centre: Pairs
     sides: Pairs  # length and width
     radians: Floats  # from +x to the first side
+    shape: Annotated[Floats, (float, (2, 2))]
     envelope: Pairs  # width and height
     edge: Pairs  # in x and in y: -1 or 1 towards the frame's edge that the box reaches, else 0
     is_truncated: Mask  # it reaches an edge
@@ -37,7 +42,8 @@ class Detections(Columns):
         new.score, new.class_index, new.corners = np.maximum(boxes.scores, 1e-6), boxes.classes, boxes.corners
         new.centre, new.sides = rectangles[:, :2].copy(), np.maximum(rectangles[:, 2:4], 1)
         new.radians = np.radians(rectangles[:, 4])
-        new.envelope = envelopes(new.sides, new.radians)
+        sides = unit_axes(new.radians) * new.sides[..., None]
+        new.shape, new.envelope = sides.transpose(0, 2, 1) @ sides, envelopes(new.sides, new.radians)
         reach = new.envelope / 2 + _EDGE_MARGIN * rectangles[:, 3:4]
         new.edge = (new.centre + reach > frame.shape[::-1]).astype(float) - (new.centre < reach)
         new.is_truncated = new.edge.any(1)
@@ -47,15 +53,6 @@ class Detections(Columns):
     def rectangles(self) -> Floats:
         """(N, 5): centre x and y, length, width and degrees."""
         return np.column_stack([self.centre, self.sides, np.degrees(self.radians)])
-
-    @property
-    def shape(self) -> Floats:
-        """(N, 2, 2) matrices whose eigenvectors lie along the sides, and whose eigenvalues are the sides' squares.
-
-        Unlike an angle, such a matrix does not jump when a nearly square box swaps its sides, so it can be averaged.
-        """
-        sides = unit_axes(self.radians) * self.sides[..., None]
-        return sides.transpose(0, 2, 1) @ sides
 
 
 def envelopes(sides: Pairs, radians: Floats) -> Pairs:

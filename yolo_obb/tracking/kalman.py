@@ -7,7 +7,7 @@ Noise is measured in vehicle lengths and seconds, so one set of figures serves a
 A function that takes both tracks and detections takes them as pairs: row i of one goes with row i of the other.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
@@ -82,7 +82,7 @@ class Tracks(Columns):
         centres = affine.project(homography, self.centre)
         depths = self.centre @ homography[2, :2] + homography[2, 2]
         jacobians = (homography[:2, :2] - centres[..., None] * homography[2, :2]) / depths[:, None, None]
-        transition, moved = np.zeros((len(self), 4, 4)), replace(self)
+        transition, moved = np.zeros((len(self), 4, 4)), type(self)(**vars(self))
         transition[:, :2, :2] = transition[:, 2:, 2:] = jacobians
         vectors = jacobians @ np.stack([self.state[:, 2:], self.rest_centre - self.centre], -1)
         moved.state, moved.rest_centre = np.hstack([centres, vectors[..., 0]]), centres + vectors[..., 1]
@@ -133,8 +133,11 @@ def reliability(tracks: Tracks, detections: Detections) -> Floats:
     return np.clip(detections.score / tracks.recent_score, _MIN_RELIABILITY, 1)
 
 
-def innovation(tracks: Tracks, detections: Detections) -> tuple[Pairs, Floats]:
-    """Return each detection's (N, 2) offset from the predicted centre, and the (N, 2, 2) covariance of that offset."""
-    centres = detections.centre + detections.edge * (full_envelopes(tracks, detections) - detections.envelope) / 2
+def innovation(tracks: Tracks, detections: Detections, envelopes: Pairs) -> tuple[Pairs, Floats]:
+    """Return each detection's (N, 2) offset from the predicted centre, and the (N, 2, 2) covariance of that offset.
+
+    `envelopes` come from `full_envelopes`. They move a truncated box's centre to its vehicle's.
+    """
+    centres = detections.centre + detections.edge * (envelopes - detections.envelope) / 2
     noise = tracks.oriented_covariance(np.where(detections.is_truncated[:, None], _TRUNCATED_NOISE, POSITION_NOISE))
     return centres - tracks.centre, tracks.covariance[:, :2, :2] + (noise + _MIN_POSITION_NOISE**2 * np.eye(2))

@@ -189,7 +189,8 @@ class Tracker:
     def _correct(self, rows: Ints, detections: Detections, elapsed: float) -> None:
         """Update the tracks at `rows` with their detections: the Kalman filter, then the box, then the statistics."""
         tracks, scores = self.tracks[rows], detections.score
-        innovations, covariances = kalman.innovation(tracks, detections)
+        envelopes = kalman.full_envelopes(tracks, detections)
+        innovations, covariances = kalman.innovation(tracks, detections, envelopes)
         weights, predicted = kalman.reliability(tracks, detections) ** 2, tracks.covariance[:, :2, :2]
         covariances = predicted + (covariances - predicted) / weights[:, None, None]
         gain = tracks.covariance[:, :, :2] @ np.linalg.inv(covariances)
@@ -198,7 +199,7 @@ class Tracker:
         tracks.hits, tracks.is_truncated = tracks.hits + 1, detections.is_truncated
 
         rate = weights * np.maximum(-np.expm1((tracks.last_seen - self._seconds) / _SHAPE_SECONDS), 1 / tracks.hits)
-        tracks.envelope += (kalman.full_envelopes(tracks, detections) - tracks.envelope) * rate[:, None]
+        tracks.envelope += (envelopes - tracks.envelope) * rate[:, None]
         rate *= ~tracks.is_truncated | (detections.sides[:, 0] > tracks.length)  # a truncated box can only show more
         tracks.shape += (detections.shape - tracks.shape) * rate[:, None, None]
         tracks.length = kalman.sides_of(tracks.shape)[:, 0]

@@ -3,6 +3,7 @@
 import tempfile
 import weakref
 from collections.abc import Sequence
+from functools import cache
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -23,8 +24,9 @@ class Columns:
     """
 
     @classmethod
-    def row_types(cls) -> list[tuple[str, Any]]:
-        return [(name, kind.__metadata__[-1]) for name, kind in cls.__annotations__.items()]
+    @cache
+    def row_types(cls) -> list[tuple[str, np.dtype]]:
+        return [(name, np.dtype(kind.__metadata__[-1])) for name, kind in cls.__annotations__.items()]
 
     @classmethod
     def zeros(cls, count: int) -> Self:
