@@ -33,13 +33,12 @@ _KIND_COLUMNS = {  # each heading, and its cell for the vehicles of one kind
 
 def write_report(path: Path, traffic: Traffic, first_frame: Array | None, file_names: list[str], detector: str) -> None:
     """Write the page. `file_names` are the flight's videos, and `detector` says where the boxes came from."""
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     located = [one for one in traffic.vehicles.values() if not one.track.shot]
     moving, kinds = [one for one in located if one.has_moved], defaultdict(list)
     for vehicle in traffic.vehicles.values():
         kinds[traffic.classes_of(vehicle)].append(vehicle)
-    page = pages.get_template("report.html").render(
+    page = jinja2.Template(template, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
         traffic=traffic,
         sources=file_names,
         detector=detector,

@@ -131,7 +131,8 @@ def _assign(rows: Ints, columns: Ints, costs: Floats) -> tuple[Ints, Ints]:
     Each row also gets a dummy column, which stands for no match. The costs are shifted to start at 1, since a sparse
     matrix cannot hold a zero.
     """
-    rows, columns, costs = (values[costs < _UNMATCHED_COST] for values in (rows, columns, costs))
+    is_allowed = costs < _UNMATCHED_COST
+    rows, columns, costs = rows[is_allowed], columns[is_allowed], costs[is_allowed]
     order = np.lexsort((costs, rows))
     best = order[rows[order] > np.append(-1, rows[order][:-1])]  # each row's cheapest pair
     if len(set(columns[best].tolist())) == len(best):  # as in most frames, each row can have its first choice
