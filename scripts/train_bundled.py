@@ -3,8 +3,8 @@
 python scripts/train_bundled.py FOLDER --streets YAML --thermal YAML --visible YAML --dota YAML --vedai YAML \\
     --roads YAML --lake YAML [key=value ...]
 
-It trains on the `train` splits in two stages: with strong augmentation, then for longer with less. Run it again to
-resume. Keys go to both stages. The weights are written to FOLDER.
+It trains the detector on the `train` splits in three stages, each with less augmentation than the one before, and then
+the crop classifier. Run it again to resume. Keys go to every stage of the detector. Both files are written to FOLDER.
 """
 
 import argparse
@@ -13,16 +13,17 @@ from typing import Any
 
 import cv2
 import numpy as np
+import train_classifier
 from numpy.random import Generator
 
 from yolo_obb import YOLO
 from yolo_obb.checkpoints.native import load_network, read_metadata, save_weights
-from yolo_obb.config.catalog import BUNDLED_WEIGHTS
+from yolo_obb.config.catalog import BUNDLED_CLASSIFIER, BUNDLED_WEIGHTS
 from yolo_obb.datasets.description import read_dataset
 from yolo_obb.datasets.formats.yolo import write_labels
 from yolo_obb.datasets.indexing import load_split
 from yolo_obb.datasets.preparation.writing import write_list
-from yolo_obb.datasets.synthetic import Scene
+from yolo_obb.datasets.synthetic import Scene, write_dataset
 from yolo_obb.geometry import affine
 from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.media.images import write_image
@@ -32,22 +33,20 @@ NAMES = ["car", "van", "bus", "truck", "motorcycle"]
 DATASETS = ("streets", "thermal", "visible", "dota", "vedai", "roads", "lake")
 FROM_ABOVE = {"degrees": 180, "rotate": 0.7, "flipud": 0.5}
 TILTED = {"degrees": 30}
-# How each set of images joins the run. `share` is its percentage of the crops.
+# How each set of images joins the run.
 PARTS: dict[str, dict[str, Any]] = {
-    "streets-day": {"share": 44, "settings": TILTED},
-    "streets-dark": {"share": 8, "settings": TILTED},
-    "streets-small": {"share": 8, "zoom": 2, "settings": FROM_ABOVE},
+    "streets-day": {"settings": TILTED},
+    "streets-dark": {"settings": TILTED},
+    "streets-small": {"zoom": 2, "settings": FROM_ABOVE},
     # Its bicycles are background. No two-wheeler in it is labelled as a motorcycle, so none is taught.
     "thermal": {
-        "share": 18,
         "aliases": {"vehicle": NAMES},
         "ignore": ["bicycle"],
         "settings": {"degrees": 180, "rotate": 0.35, "flipud": 0.1, "hsv": 0},
     },
-    "visible": {"share": 11, "settings": FROM_ABOVE},
-    "dota": {"share": 5, "zoom": 1.25, "settings": FROM_ABOVE},
+    "visible": {"settings": FROM_ABOVE},
+    "dota": {"zoom": 1.25, "settings": FROM_ABOVE},
     "vedai": {
-        "share": 2,
         "aliases": {
             "pickup": ["car", "truck"],
             "camping-car": ["van", "bus", "truck"],
@@ -56,15 +55,19 @@ PARTS: dict[str, dict[str, Any]] = {
         },
         "settings": FROM_ABOVE,
     },
-    "roads": {"share": 1.5, "settings": TILTED},
+    "roads": {"settings": TILTED},
     # As a coarse label for every class, its cars make its boats background for every class too.
     "lake": {
-        "share": 2.5,
         "aliases": {"car": NAMES},
         "ignore": ["boat", "jetski", "dock", "lift"],
         "settings": FROM_ABOVE,
     },
+    "rendered": {"settings": FROM_ABOVE | {"scale": 0.5}},
 }
+# Each part's percentage of the crops. The last stage has more oriented labels, which make the boxes tight.
+EARLY_MIX = dict(zip(PARTS, (44, 8, 8, 18, 11, 5, 2, 1.5, 2.5), strict=False))
+LAST_MIX = dict(zip(PARTS, (37, 6, 5, 27, 16, 3, 1.5, 0.7, 2, 1.8), strict=True))
+LAST_THERMAL = {"degrees": 30, "rotate": 0.4, "scale": 0.45, "hsv": 0}
 DARK_LEVEL = 75  # an image's mean, of 255
 SMALL_WIDTH = 640  # pixels
 # Copies of each image of `visible`, by source, so that its largest source does not crowd out the rest.
@@ -72,6 +75,7 @@ COPIES = {"bev": 5, "cats": 1, "dota": 10, "nwpu": 4, "songdo": 24, "ucas": 10, 
 SCALES = 0.45, 1.6  # of every copy but the first
 SHORTEST_SIDE = 256  # pixels
 RENDERED = 30
+NMS_IOU = 0.5  # in a tilted view, vehicles in a queue overlap
 SHARED_KEYS = {"val": False, "crop": 224, "batch": 32, "nbs": 32, "weight_decay": 0.05, "zoom": 1, "mixup": 0}
 STAGES: dict[str, dict[str, Any]] = {
     "varied": {
@@ -99,12 +103,11 @@ STAGES: dict[str, dict[str, Any]] = {
         "jpeg": 0.1,
     },
     "mild": {
-        "time": 1.33,
+        "time": 0.82,
         "lr0": 0.0045,
-        "lrf": 0,
+        "lrf": 0.38,
         "warmup_steps": 50,
-        "close_mosaic": 3,
-        "close_augment": 0.6,
+        "close_mosaic": 0,
         "background": 0.22,
         "mining": 0.7,
         "copy_paste": 0.15,
@@ -124,6 +127,7 @@ STAGES: dict[str, dict[str, Any]] = {
         "jpeg": 0.06,
     },
 }
+STAGES["last"] = STAGES["mild"] | {"time": 0.55, "lr0": 0.0017, "lrf": 0, "close_mosaic": 2, "close_augment": 0.7}
 
 
 def with_markings(image: Array, labels: Boxes, random: Generator) -> Array:
@@ -206,16 +210,16 @@ def write_street_lists(streets: Path, folder: Path) -> dict[str, Path]:
     return {f"streets-{kind}": folder / f"streets-{kind}.yaml" for kind in set(kinds)}
 
 
-def write_dataset(sources: dict[str, Path], folder: Path) -> None:
+def write_mixes(sources: dict[str, Path], folder: Path) -> None:
+    """Write `data.yaml` for the early stages and `last.yaml` for the last."""
     sources = sources | write_street_lists(sources["streets"], folder)
     sources["visible"] = write_copies(sources["visible"], folder / "visible")
-    entries = []
-    for name, part in PARTS.items():
-        weight = part["share"] / len(read_dataset(sources[name]).images("train"))
-        entries.append(
-            {key: part[key] for key in part if key != "share"} | {"data": str(sources[name]), "weight": weight}
-        )
-    files.write_yaml(folder / "data.yaml", {"names": NAMES, "datasets": entries})
+    sources["rendered"] = write_dataset(folder / "rendered")
+    last_parts = PARTS | {"thermal": PARTS["thermal"] | {"settings": LAST_THERMAL}}
+    for file, mix, parts in (("data.yaml", EARLY_MIX, PARTS), ("last.yaml", LAST_MIX, last_parts)):
+        weights = {name: mix[name] / len(read_dataset(sources[name]).images("train")) for name in mix}
+        entries = [parts[name] | {"data": str(sources[name]), "weight": weights[name]} for name in mix]
+        files.write_yaml(folder / file, {"names": NAMES, "datasets": entries})
 
 
 def main() -> None:
@@ -226,20 +230,30 @@ def main() -> None:
     parser.add_argument("keys", nargs="*", help="training keys, over the recipe's")
     arguments = parser.parse_intermixed_args()
     folder = arguments.folder.absolute()
-    data = folder / "data" / "data.yaml"
-    if not data.exists():
-        data.parent.mkdir(parents=True, exist_ok=True)
-        write_dataset({name: getattr(arguments, name).absolute() for name in DATASETS}, data.parent)
+    early, last = folder / "data" / "data.yaml", folder / "data" / "last.yaml"
+    if not last.exists():
+        last.parent.mkdir(parents=True, exist_ok=True)
+        write_mixes({name: getattr(arguments, name).absolute() for name in DATASETS}, last.parent)
     keys, weights = dict(pair.split("=", 1) for pair in arguments.keys), Path("fastdet-m.yaml")
     for name, stage in STAGES.items():
         if not (folder / name).exists():
+            data = last if name == "last" else early
             YOLO(weights).train(data=data, project=folder, name=name, **SHARED_KEYS | stage | keys)
         elif not (folder / name / "metrics.json").exists():
             YOLO().train(project=folder, name=name, resume=True)
         weights = folder / name / "weights" / "last.safetensors"
-    save_weights(
-        folder / BUNDLED_WEIGHTS, load_network(weights), read_metadata(weights).model_copy(update={"zoom": "auto"})
-    )
+    if not (folder / BUNDLED_CLASSIFIER).exists():
+        # The first stage's detector makes more mistakes to learn from. Thermal pictures are never classified.
+        detector = folder / "varied" / "weights" / "last.safetensors"
+        examples = train_classifier.collect(early, detector, skipped_parts=[list(PARTS).index("thermal")])
+        files.write(folder / BUNDLED_CLASSIFIER, train_classifier.to_onnx(train_classifier.fit(examples)))
+    metadata = read_metadata(weights)
+    changes = {
+        "zoom": "auto",
+        "has_classifier": True,
+        "inference": metadata.inference.model_copy(update={"iou": NMS_IOU}),
+    }
+    save_weights(folder / BUNDLED_WEIGHTS, load_network(weights), metadata.model_copy(update=changes))
 
 
 if __name__ == "__main__":

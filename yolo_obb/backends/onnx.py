@@ -25,14 +25,18 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
+def open_session(graph: bytes) -> Any:
+    """Load a serialised graph on the CPU."""
+    options = import_onnxruntime().SessionOptions()
+    options.log_severity_level = 4  # errors arrive as exceptions
+    # Spinning threads would take the cores from those that read and write.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return import_onnxruntime().InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class OnnxBackend(Backend):
     def __init__(self, graph: bytes, precision: str = "float32") -> None:
-        onnxruntime, self.description = import_onnxruntime(), f"ONNX Runtime {precision}"
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # errors arrive as exceptions
-        # Spinning threads would take the cores from those that read and write.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session, self.description = open_session(graph), f"ONNX Runtime {precision}"
 
     def __call__(self, images: Array, conf: float) -> Candidates:
         return Candidates(*self._session.run(OUTPUTS, {INPUTS[0]: images, INPUTS[1]: np.array(conf, np.float32)}))

@@ -8,7 +8,7 @@ from typing import Literal
 from yolo_obb.utils.errors import InputError, nearest
 
 Kind = Literal["models", "data"]
-BUNDLED_WEIGHTS = "fastdet-vehicles.safetensors"
+BUNDLED_WEIGHTS, BUNDLED_CLASSIFIER = "fastdet-vehicles.safetensors", "vehicle-classifier.onnx"
 _SCALED_NAME = re.compile(r"(yolov?\d+)([nsmlx])")
 
 

@@ -32,6 +32,7 @@ class InferenceKeys(CommonKeys, total=False):
     conf: float
     iou: float | None
     agnostic_nms: bool
+    classifier: bool
     max_det: int
     classes: int | str | Sequence[int | str] | None
     batch: int | None

@@ -33,6 +33,7 @@ class Metadata(Schema):
     custom_blocks: list[str] = []  # the blocks that come from the user's plugins
     names: list[str] = Field(min_length=1)
     exclusive_classes: bool = False  # a box's class scores add up to the chance that it is an object
+    has_classifier: bool = False  # the bundled crop classifier is its second stage
     stride: int = Field(ge=1, le=1024)  # the input's sides are multiples of this
     imgsz: ImageSize = 640
     zoom: ZoomOrAuto = 1.0

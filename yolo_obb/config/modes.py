@@ -76,6 +76,7 @@ class Inference(Device, Model):
     conf: UnitInterval = key(0.25, "lowest score to keep")
     iou: UnitInterval | None = key(None, "IoU threshold of non-maximum suppression (NMS); default: the model's")
     agnostic_nms: bool = key(False, "let boxes of different classes suppress each other")
+    classifier: bool = key(True, "with the bundled weights, check each box's class on a crop; False is faster")
     max_det: Count = key(10_000, "maximum number of detections in one image")
     classes: Annotated[list[str] | None, BeforeValidator(split_list)] = key(None, "classes to keep, by name or number")
     batch: Count | None = key(None, "images or tiles in each batch; default: 1, or 8 on a GPU")

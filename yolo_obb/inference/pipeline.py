@@ -18,6 +18,7 @@ from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.overlap import nms, trim_to_frame
 from yolo_obb.geometry.tiles import merge_tiles
 from yolo_obb.inference.backend import Backend, Candidates
+from yolo_obb.inference.classifier import Classify, ClassRefiner
 from yolo_obb.inference.results import Result
 from yolo_obb.inference.views import Scaling, View
 from yolo_obb.inference.zoom import SMALL_OBJECT_CONF, AutoZoom
@@ -38,13 +39,19 @@ _Batch = list[tuple[_Job, View]]
 class Pipeline:
     """Detects objects in frames, with one backend and one set of settings.
 
-    With `for_scoring`, a multi-label model gives one box for each class that scores over the threshold.
+    With `for_scoring`, a multi-label model gives one box for each class that scores over the threshold. `classify`
+    is the second stage, if the model has one.
     """
 
     def __init__(
-        self, backend: Backend, metadata: Metadata, settings: config.Inference, for_scoring: bool = False
+        self,
+        backend: Backend,
+        metadata: Metadata,
+        settings: config.Inference,
+        for_scoring: bool = False,
+        classify: Classify | None = None,
     ) -> None:
-        self.backend, self.metadata, self.settings = backend, metadata, settings
+        self.backend, self.metadata, self.settings, self._classify = backend, metadata, settings, classify
         self.scaling_keys = precedence.scaling_keys(settings, metadata)
         imgsz, zoom = self.scaling_keys["imgsz"], self.scaling_keys["zoom"]
         self._batch = metadata.fixed_input[0] if metadata.fixed_input else settings.batch or backend.batch
@@ -76,6 +83,7 @@ class Pipeline:
         With `low_latency`, each result is given before the next frame is read, which suits a live source or one image.
         """
         auto_zoom = AutoZoom(self.metadata.object_length or 0) if self._has_auto_zoom else None
+        refiner = ClassRefiner(self._classify, self.metadata.names) if self._classify else None
         with ExitStack() as stack:
             frames = frames if low_latency else stack.enter_context(closing(prefetch(frames)))
             jobs = (_Job(frame, auto_zoom.initial_zoom(frame) if auto_zoom else self.scaling.zoom) for frame in frames)
@@ -85,13 +93,27 @@ class Pipeline:
                     zoom, boxes = auto_zoom.choose(frame, zoom, boxes, partial(self._detect, frame))
                     if len(small := auto_zoom.detect_small_objects(frame, zoom, boxes, self._detect)):
                         boxes = self._nms(Boxes.join([boxes, small]))
-                    boxes = boxes[boxes.scores > self.settings.conf]
                     self.zooms[round(zoom, 3)] += 1
+                if refiner:
+                    boxes = self._refine(refiner, frame, boxes)
+                if auto_zoom or refiner:
+                    boxes = boxes[boxes.scores > self.settings.conf]
                 yield Result(frame, self._apply_max_det(boxes, frame), self.metadata.names, zoom)
 
     def views(self, frame: Frame, zoom: float) -> Iterator[View]:
         """Yield the network's inputs for a frame at a zoom."""
         return replace(self.scaling, zoom=zoom).views(frame, self.metadata.stride, self.metadata.inference.padding)
+
+    def _refine(self, refiner: ClassRefiner, frame: Frame, boxes: Boxes) -> Boxes:
+        """Apply the second stage. It may change a box's class, so `classes=` selects only now."""
+        groups = None
+        if self._is_multi_label and not self.settings.agnostic_nms:
+            groups = np.eye(len(self.metadata.names)) if self._merge_matrix is None else self._merge_matrix
+        boxes = refiner.refine(frame, boxes, groups, self.settings.agnostic_nms)
+        return self._select_classes(boxes)
+
+    def _select_classes(self, boxes: Boxes) -> Boxes:
+        return boxes if self.classes is None else boxes[np.isin(boxes.classes, self.classes)]
 
     def _detect(self, frame: Frame, zoom: float) -> Boxes:
         return next(self._detect_all([_Job(frame, zoom)]))[1]
@@ -154,7 +176,7 @@ class Pipeline:
             is_any_class = is_exclusive and self.settings.agnostic_nms
             boxes = Boxes.of(corners, scores.argmax(1), scores.sum(1) if is_any_class else scores.max(1))
             boxes = boxes[boxes.scores > self._conf] if is_exclusive else boxes  # the backend tested only the sum
-        return self._nms(boxes if self.classes is None else boxes[np.isin(boxes.classes, self.classes)])
+        return self._nms(boxes if self._classify else self._select_classes(boxes))
 
     def _nms(self, boxes: Boxes) -> Boxes:
         return nms(boxes, self.iou, self._is_class_agnostic, self.metadata.inference.vote)

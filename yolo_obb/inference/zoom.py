@@ -45,6 +45,7 @@ _UPSAMPLE_EVIDENCE = 1.0  # any picture, enlarged enough, shows something like a
 # The second pass. Lengths are in pixels of the network's input at the chosen zoom.
 SMALL_OBJECT_CONF, _SMALL_LENGTH, _MIN_SMALL_OBJECTS = 0.25, 20, 4  # it needs this many that score more and are shorter
 _SECOND_ZOOM, _SECOND_MAX_LENGTH = 2, 56  # times the chosen zoom; longer objects are left to the first pass
+_BAND_STEP = 128  # source pixels; the rows are a multiple of this, so that few shapes are compiled
 
 Detector = Callable[[float], Boxes]  # from a zoom to one frame's detections, in source pixels
 
@@ -98,7 +99,8 @@ class AutoZoom:
         if len(rows) < _MIN_SMALL_OBJECTS:
             return Boxes.of()
         margin, height = _SECOND_MAX_LENGTH / zoom, frame.shape[0]
-        top, bottom = max(int(rows.min() - margin), 0), min(int(rows.max() + margin), height)
+        top = max(int(rows.min() - margin), 0)
+        bottom = min(top + math.ceil((rows.max() + margin - top) / _BAND_STEP) * _BAND_STEP, height)
         boxes = detect(Frame(frame.image[top:bottom], frame.source), _SECOND_ZOOM * zoom)
         boxes = boxes.replace(corners=boxes.corners + np.array([0, top]))
         # A box at the band's edge may be part of an object, unless that edge is also the frame's.

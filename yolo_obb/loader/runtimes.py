@@ -2,17 +2,24 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 
+import numpy as np
+
 from yolo_obb import config
-from yolo_obb.backends.onnx import OnnxBackend
-from yolo_obb.backends.openvino import OpenVinoBackend
+from yolo_obb.backends.onnx import OnnxBackend, open_session
+from yolo_obb.backends.openvino import OpenVinoBackend, core
+from yolo_obb.config import catalog
+from yolo_obb.geometry.boxes import Array
 from yolo_obb.inference.backend import Backend
 from yolo_obb.inference.pipeline import Pipeline
 from yolo_obb.loader.models import Model
 from yolo_obb.utils import console, distributed
 from yolo_obb.utils.errors import ExportError, InputError
+
+_CLASSIFIER_BATCH = 32  # crops
 
 
 def open_pipeline(model: Model, settings: config.Inference, for_scoring: bool = False) -> Pipeline:
@@ -21,7 +28,28 @@ def open_pipeline(model: Model, settings: config.Inference, for_scoring: bool = 
     if choice not in model.backends:
         model.warn_if_untrained()
         model.backends[choice] = open_backend(model, *choice)
-    return Pipeline(model.backends[choice], metadata, settings, for_scoring)
+    classify = _classify if metadata.has_classifier and settings.classifier else None
+    return Pipeline(model.backends[choice], metadata, settings, for_scoring, classify)
+
+
+def _classify(crops: Array, sizes: Array) -> Array:
+    """Run the bundled crop classifier, in batches that bound its memory."""
+    starts = range(0, len(crops), _CLASSIFIER_BATCH)
+    batches = (
+        {"crops": crops[at : at + _CLASSIFIER_BATCH], "sizes": sizes[at : at + _CLASSIFIER_BATCH]} for at in starts
+    )
+    return np.concatenate([_open_classifier()(batch) for batch in batches])
+
+
+@cache
+def _open_classifier() -> Callable[[dict[str, Array]], Array]:
+    """Load it on the CPU, at its first use: thermal footage never needs it."""
+    path = catalog.bundled("models") / catalog.BUNDLED_CLASSIFIER
+    if not find_spec("openvino"):
+        session = open_session(path.read_bytes())
+        return lambda inputs: session.run(None, inputs)[0]
+    compiled = core().compile_model(path, "CPU", {"ENABLE_CPU_PINNING": "NO"})
+    return lambda inputs: compiled.create_infer_request().infer(inputs)[0]
 
 
 def open_backend(model: Model, runtime: config.Runtime, device: str, half: bool | None) -> Backend:

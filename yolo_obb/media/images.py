@@ -12,6 +12,7 @@ from yolo_obb.geometry.boxes import Array
 from yolo_obb.utils import limits
 from yolo_obb.utils.errors import InputError
 
+_GREY_TOLERANCE = 4  # levels of difference between the channels
 IMAGE_SUFFIXES = frozenset({".bmp", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _UNREADABLE = "is not a readable image: it is damaged, cut off, or in another format"
 _TOO_LARGE = f"is over the limit of {limits.IMAGE_PIXELS:,} pixels, or a million a side"
@@ -100,3 +101,8 @@ def write_image(path: Path, image: Array) -> None:
         raise InputError(f"{path}: an image of {image.shape[1]}x{image.shape[0]} cannot be written in this format")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(encoded)
+
+
+def is_grey(pixels: Array) -> bool:
+    """Return whether an image has no colour, judging by a grid of about 8 by 8 pixels."""
+    return bool(np.ptp(pixels[:: len(pixels) // 8 + 1, :: pixels.shape[1] // 8 + 1], axis=2).max() < _GREY_TOLERANCE)

@@ -6,10 +6,10 @@ from numpy.random import Generator
 
 from yolo_obb import config
 from yolo_obb.geometry.boxes import Array
+from yolo_obb.media.images import is_grey
 from yolo_obb.training.augment import Sample
 
 _LEVELS = np.arange(256)
-_GREY_TOLERANCE = 4  # levels of difference between the channels
 # The ranges that random values are drawn from. Levels go from 0 to 255.
 _SHADOW_LEVELS, _SKYLIGHT_RGB = (60, 190), np.array([0.9, 1, 1.15])
 _LOG_GAMMA, _LOG_GAIN, _BRIGHTNESS_LEVELS = (-0.5, 0.5), (-0.7, 0.4), (-20, 20)
@@ -33,11 +33,6 @@ def photometric_augment(pixels: Array, settings: config.Augmentation, random: Ge
         if (probability := getattr(settings, name)) and random.random() < probability:
             pixels = transform(pixels, random)
     return pixels
-
-
-def is_grey(pixels: Array) -> bool:
-    """Return whether an image has no colour, judging by a grid of about 8 by 8 pixels."""
-    return bool(np.ptp(pixels[:: len(pixels) // 8 + 1, :: pixels.shape[1] // 8 + 1], axis=2).max() < _GREY_TOLERANCE)
 
 
 def _jitter_hsv(pixels: Array, settings: config.Augmentation, random: Generator) -> Array:

@@ -16,8 +16,9 @@ from yolo_obb.datasets.description import Part
 from yolo_obb.datasets.findings import Finding
 from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_rectangles, upright_corners
+from yolo_obb.media.images import is_grey
 from yolo_obb.nn.heads.base import Targets
-from yolo_obb.training.appearance import TRANSFORMS, is_grey, photometric_augment, simulate_night
+from yolo_obb.training.appearance import TRANSFORMS, photometric_augment, simulate_night
 from yolo_obb.training.augment import Canvas, Patch, Sample, apply_mixup, compose, paste_background, paste_object
 from yolo_obb.training.images import TrainingImages
 from yolo_obb.training.mining import HardNegatives
