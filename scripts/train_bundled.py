@@ -128,6 +128,9 @@ STAGES: dict[str, dict[str, Any]] = {
     },
 }
 STAGES["last"] = STAGES["mild"] | {"time": 0.55, "lr0": 0.0017, "lrf": 0, "close_mosaic": 2, "close_augment": 0.7}
+# The classifier's steps and learning rate in each round, by the stage whose false positives it learns as background.
+CLASSIFIER_ROUNDS = {"varied": (2400, 1.5e-3), "mild": (1400, 8e-4)}
+CLASSIFIER_IMAGES = {"thermal": 0, "rendered": 60}  # thermal pictures are never classified
 
 
 def with_markings(image: Array, labels: Boxes, random: Generator) -> Array:
@@ -243,10 +246,11 @@ def main() -> None:
             YOLO().train(project=folder, name=name, resume=True)
         weights = folder / name / "weights" / "last.safetensors"
     if not (folder / BUNDLED_CLASSIFIER).exists():
-        # The first stage's detector makes more mistakes to learn from. Thermal pictures are never classified.
-        detector = folder / "varied" / "weights" / "last.safetensors"
-        examples = train_classifier.collect(early, detector, skipped_parts=[list(PARTS).index("thermal")])
-        files.write(folder / BUNDLED_CLASSIFIER, train_classifier.to_onnx(train_classifier.fit(examples)))
+        classifier, max_images = None, {list(PARTS).index(name): count for name, count in CLASSIFIER_IMAGES.items()}
+        for data, (name, (steps, lr)) in zip((early, last), CLASSIFIER_ROUNDS.items(), strict=True):
+            examples = train_classifier.collect(data, folder / name / "weights" / "last.safetensors", max_images)
+            classifier = train_classifier.fit(examples, steps, lr, classifier)
+        files.write(folder / BUNDLED_CLASSIFIER, train_classifier.to_onnx(classifier))
     metadata = read_metadata(weights)
     changes = {
         "zoom": "auto",

@@ -25,7 +25,7 @@ from yolo_obb.training.cpu import mixed_precision, reuse_memory
 
 STORED_SIDE = 96  # pixels; room to turn and shift a crop
 SHORTEST = 16  # pixels; a shorter box shows too little
-STEPS, BATCH, LR = 2400, 64, 1.5e-3
+BATCH = 64
 # Of the crops. The last is the background, which the detector's false positives supply.
 CLASS_FRACTIONS = np.array([0.3, 0.13, 0.16, 0.2, 0.05, 0.16])
 APPEARANCE = config.Augmentation(hsv=0.6, hsv_h=0.5, hsv_s=0.6, hsv_v=0.4, contrast=0.4, blur=0.2, jpeg=0.1)
@@ -55,12 +55,13 @@ class Classifier(nn.Module):
         return self.classes(features.mean((2, 3))) + self.by_size(4 * sizes[:, None])
 
 
-def collect(data: Path, detector: Path, skipped_parts: list[int]) -> Examples:
-    """Every label that is large enough, and the detector's false positives."""
+def collect(data: Path, detector: Path, max_images: dict[int, int]) -> Examples:
+    """Every label that is large enough, and the detector's false positives. `max_images` limits some parts."""
     split, model, parts = load_split(read_dataset(data), "train"), YOLO(detector), []
     members = np.pad(split.classes.members, ((0, 1), (0, 1)))
     members[-1, -1] = True
-    for index in np.flatnonzero(~np.isin(split.parts, skipped_parts)):
+    places = np.arange(len(split)) - np.searchsorted(split.parts, split.parts)
+    for index in np.flatnonzero(places < [max_images.get(part, len(split)) for part in split.parts]):
         image, labels = split.image(index), split.labels(index)
         detections = model(image, zoom=1, conf=0.3, agnostic_nms=True, verbose=False)[0].detections
         pairs = overlaps(detections.corners, labels.corners)
@@ -89,15 +90,16 @@ def augment(stored: Array, random: Generator) -> Array:
     return photometric_augment(crop, APPEARANCE, random)
 
 
-def fit(examples: Examples, steps: int = STEPS) -> Classifier:
+def fit(examples: Examples, steps: int, lr: float, network: Classifier | None = None) -> Classifier:
+    """Train `network` further, or else a new one."""
     random, device = np.random.default_rng(0), torch.device("cpu")
     torch.manual_seed(0)
-    network = Classifier(examples.possible.shape[1]).train()
+    network = (network or Classifier(examples.possible.shape[1])).train()
     # Large crops show more, and a coarse label teaches less.
     weights = examples.possible * (examples.lengths.clip(max=64) / examples.possible.sum(1) ** 2.5)[:, None]
     chances = weights / weights.sum(0) @ CLASS_FRACTIONS
-    optimizer = torch.optim.AdamW(network.parameters(), LR, weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LR, steps, pct_start=0.05, anneal_strategy="linear")
+    optimizer = torch.optim.AdamW(network.parameters(), lr, weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, steps, pct_start=0.05, anneal_strategy="linear")
     with reuse_memory():
         for step, chosen in enumerate(random.choice(len(chances), (steps, BATCH), p=chances / chances.sum())):
             crops = torch.from_numpy(np.stack([augment(examples.crops[index], random) for index in chosen]))

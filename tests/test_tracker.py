@@ -7,7 +7,8 @@ import pytest
 from flights import column, drive, follow, identities, tilted_flight, together
 from helpers import boxes, random_boxes
 
-from yolo_obb.camera.ground import Pose
+from yolo_obb import config
+from yolo_obb.camera.ground import Pose, calibrate
 from yolo_obb.geometry.rectangles import to_rectangles
 
 
@@ -321,3 +322,9 @@ def test_a_weak_box_on_a_road_marking_does_not_hold_a_car_that_crosses_it():
 def test_a_track_does_not_begin_on_the_clutter_that_was_there_before():
     frames = [boxes((100, 100, 40, 16, 0), scores=0.2 if n < 120 else 0.9) for n in range(300)]
     assert column(follow(frames)("tracks"), "frame")[[0, -1]] == pytest.approx([120, 299], abs=1)
+
+
+@pytest.mark.parametrize("others", ["car", "vehicle"])
+def test_gsd_auto_is_not_misled_by_motorcycles(others):
+    lengths, names = np.array([20.0, 20, 20, 45, 45]), ["motorcycle"] * 3 + [others] * 2
+    assert calibrate(config.Calibration(gsd="auto"), lengths, names).metres_a_pixel == pytest.approx(0.1)

@@ -91,5 +91,6 @@ def measure_traffic(paths: Paths, rules: CountingRules, calibration: config.Cali
     for vehicle in vehicles.values():
         vehicle.finish(inner_sides)
     vehicles = {track_id: vehicle for track_id, vehicle in vehicles.items() if vehicle.is_real(min_score)}
-    lengths = np.array([vehicle.length for vehicle in vehicles.values() if not vehicle.track.shot])
-    return Traffic(rules, calibrate(calibration, lengths), vehicles, paths.names, paths.frames)
+    located = [vehicle for vehicle in vehicles.values() if not vehicle.track.shot]
+    lengths, names = np.array([one.length for one in located]), [paths.names[one.track.class_index] for one in located]
+    return Traffic(rules, calibrate(calibration, lengths, names), vehicles, paths.names, paths.frames)

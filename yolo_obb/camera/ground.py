@@ -80,8 +80,13 @@ class GroundMap:
         return self.lengths(pixels_a_second, at) * (KMH if self.metres_a_pixel else 1)
 
 
-def calibrate(keys: config.Calibration, lengths: Floats) -> GroundMap:
-    """Make the map. `gsd=auto` takes the median of the vehicles' `lengths`, in first-frame pixels, for a car's."""
+def calibrate(keys: config.Calibration, lengths: Floats, class_names: list[str]) -> GroundMap:
+    """Make the map, from each vehicle's length in first-frame pixels and its class.
+
+    `gsd=auto` takes the median length of the cars for `CAR_METRES`. With no class `car`, it takes all but two-wheelers.
+    """
+    is_car = [name.casefold() == "car" for name in class_names]
+    lengths = lengths[is_car if any(is_car) else ["cycle" not in name.casefold() for name in class_names]]
     estimate = CAR_METRES / float(np.median(lengths)) if keys.gsd == "auto" and len(lengths) else None
     scale = estimate if isinstance(keys.gsd, str) else keys.gsd
     return GroundMap(affine.stretch(scale or 1, scale or 1), scale, bool(estimate))

@@ -173,7 +173,8 @@ class Pipeline:
             rows, classes = np.nonzero(scores > self._conf)
             boxes = Boxes.of(corners[rows], classes, scores[rows, classes])
         else:
-            is_any_class = is_exclusive and self.settings.agnostic_nms
+            # A classifier decides the class later, so doubt about it must not lose the box here.
+            is_any_class = is_exclusive and (self.settings.agnostic_nms or self._classify is not None)
             boxes = Boxes.of(corners, scores.argmax(1), scores.sum(1) if is_any_class else scores.max(1))
             boxes = boxes[boxes.scores > self._conf] if is_exclusive else boxes  # the backend tested only the sum
         return self._nms(boxes if self._classify else self._select_classes(boxes))

@@ -69,7 +69,11 @@ class SourceRun(ABC):
         seconds, runtime = time.perf_counter() - started, pipeline.backend.description if pipeline else "saved boxes"
         console.say(f"{detections:,} detections in {frames:,} frames; {frames / seconds:.1f} a second, from {runtime}")
         if zooms := dict(pipeline.zooms.most_common()) if pipeline else {}:
-            console.say("zoom=auto chose " + ", ".join(f"{zoom:g} for {count:,}" for zoom, count in zooms.items()))
+            console.say(
+                "zoom=auto chose "
+                + ", ".join(f"{zoom:g} for {n / frames:.0%}" for zoom, n in zooms.items())
+                + " of the frames"
+            )
         return {
             "frames": frames,
             "detections": detections,

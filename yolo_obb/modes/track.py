@@ -153,7 +153,7 @@ class Tracking(SourceRun):
         """Yield for each frame its clip's tracker, its detections, what the tracker made of them, and what to show."""
         for _, clip in groupby(results, key=lambda result: result.input.output_name):
             camera, tracker, first_shape = Camera(), Tracker(self.settings.track_conf), None
-            trails = MotionTrails(config.Calibration.select(self.settings))
+            trails = MotionTrails(config.Calibration.select(self.settings), self._names)
             for result in clip:
                 boxes, seconds, (height, width) = result.detections, result.time_s or 0.0, result.orig_shape
                 if self.settings.stabilize:

@@ -56,8 +56,8 @@ class TrackedResult(Result):
 class MotionTrails:
     """Remembers where one clip's moving vehicles have just been, and gives each frame's trails and speeds."""
 
-    def __init__(self, calibration: config.Calibration) -> None:
-        self._calibration, self._shot, self._last_sampled = calibration, 0, -math.inf
+    def __init__(self, calibration: config.Calibration, names: list[str]) -> None:
+        self._calibration, self._names, self._shot, self._last_sampled = calibration, names, 0, -math.inf
         self._trails: dict[int, deque[list[float]]] = {}
 
     def update(self, tracked: TrackedFrame, live_keys: Array) -> Motion:
@@ -75,7 +75,7 @@ class MotionTrails:
                 self._trails.setdefault(key, deque(maxlen=_TRAIL_POINTS)).append(centre)
         trails = [[*self._trails.get(key, ()), centres[key]] if key in centres else [] for key in tracks.key.tolist()]
         speeds = np.where(is_moving & (shot == 0), np.linalg.norm(tracks.state[:, 2:], axis=1), np.nan)
-        ground = calibrate(self._calibration, tracks.length)
+        ground = calibrate(self._calibration, tracks.length, [self._names[index] for index in tracks.class_index])
         return list(map(np.array, trails)), ground.speeds(speeds, tracks.centre), ground.speed_unit
 
 
