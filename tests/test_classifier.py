@@ -50,7 +50,7 @@ def test_size_is_relative_to_the_neighbours():
 
 def test_it_changes_the_class_and_lowers_the_score_of_background():
     car = boxes((100, 100, 40, 20, 0), scores=0.8)
-    assert (refined(TRUCK, car).classes[0], refined(TRUCK, car).scores[0]) == (3, pytest.approx(0.8))
+    assert (refined(TRUCK, car).classes[0], refined(TRUCK, car).scores[0]) == (3, pytest.approx(0.8 * 0.8 ** (1 / 3)))
     assert refined(BACKGROUND, car, is_any_class=True).scores[0] == pytest.approx(0.4)
 
 
@@ -78,6 +78,12 @@ def test_classes_selects_after_it_and_the_key_turns_it_off(monkeypatch):
     model = YOLO()
     assert len(model(SCENE, classes="bus")[0]) >= 10 and not len(model(SCENE, classes="car")[0])
     assert len(model(SCENE, classes="car", classifier=False)[0]) >= 5
+
+
+def test_conf_keeps_exactly_the_boxes_that_score_more():
+    model = YOLO()
+    every = model(SCENE, conf=0.02, zoom=1)[0].obb.conf
+    assert len(model(SCENE, conf=0.4, zoom=1)[0]) == (every > 0.4).sum() > 5
 
 
 def test_both_runtimes_give_the_same_probabilities(monkeypatch):

@@ -13,11 +13,11 @@ import pytest
 from flights import column, filmed, ground, identities, tilted_flight, write_flight
 from helpers import read_table, write_file, write_video, write_yaml
 
-from yolo_obb import YOLO, config
+from yolo_obb import YOLO, InputError, config
 from yolo_obb.camera.ground import FrameInfo
 from yolo_obb.camera.registration import Camera
 from yolo_obb.datasets.synthetic import Scene, write_clip
-from yolo_obb.flight.inputs import read_camera_table
+from yolo_obb.flight.inputs import SavedDetections, read_camera_table
 from yolo_obb.flight.result import FlightRecorder
 from yolo_obb.geometry import affine
 from yolo_obb.reporting.folder import FlightWriter
@@ -246,3 +246,15 @@ def test_a_trail_does_not_reach_into_another_shot(command):
         last = list(video.decode(video=0))[-1].to_ndarray(format="bgr24")
     assert last[110:130, 90:136].max() > 100  # the box
     assert last[116:124, :80].max() < 50
+
+
+def test_classes_of_a_saved_table_go_by_name(capsys):
+    table = write_file(
+        "boxes.csv", "frame,class,cx,cy,length,width,angle_deg\n0,truck,50,50,60,20,0\n0,car,150,50,40,16,0\n"
+    )
+    saved = SavedDetections(table, classes=["bus", "car"])
+    saved.bind(["a.mp4"], True)
+    assert [saved.names[index] for index in saved.boxes("a.mp4", 0).classes] == ["car"]
+    assert "has no such box" in capsys.readouterr().err
+    with pytest.raises(InputError, match="give names"):
+        SavedDetections(table, classes=["0"])

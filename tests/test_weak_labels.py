@@ -212,6 +212,31 @@ def test_a_mistake_in_datasets_is_named(keys, message, two_sets):
         load_split(read_dataset(write_yaml("all.yaml", **{"names": FIVE} | keys)), "train")
 
 
+@pytest.mark.parametrize(("fine", "coarse"), [(["bus"], "vehicle"), (["car", "bus"], "large-vehicle")])
+def test_a_coarse_class_never_becomes_the_only_finer_one(fine, coarse):
+    label = boxes((40, 40, 30, 14, 20))
+    dataset = read_dataset(f"{write_set('Smith, J/a', fine, label)},{write_set('b', [coarse], label)}")
+    assert load_split(read_dataset(dataset.file), "train").counts() == {fine[0]: 1, coarse: 1} | dict.fromkeys(
+        fine[1:], 0
+    )
+
+
+def test_joined_datasets_keep_the_settings_that_they_share(capsys):
+    label = boxes((40, 40, 30, 14, 20))
+    files = [
+        write_set(name, ["car"], label, ap="11-point", settings={"tile": 512, "flipud": flip})
+        for name, flip in (("a", 0), ("b", 0.5))
+    ]
+    keys = read_dataset(",".join(map(str, files))).keys
+    assert (keys.ap, keys.settings) == ("11-point", {"tile": 512}) and "differ in flipud" in capsys.readouterr().err
+
+
+def test_a_val_split_of_coarse_labels_is_refused_before_training(command):
+    label = boxes((40, 40, 30, 14, 20))
+    data = f"{write_set('a', ['car', 'truck'], label, val=[])},{write_set('b', ['vehicle'], label)}"
+    assert "only coarse labels" in command("train", 2, model="fastdet.yaml", data=data).err
+
+
 # Training
 
 
@@ -332,3 +357,9 @@ def test_single_cls_needs_no_shared_name(model, scenes):
     with pytest.raises(InputError, match="single_cls=True"):
         model.val(data=renamed)
     assert model.val(data=renamed, single_cls=True).map50 > 0.8
+
+
+def test_with_single_cls_a_class_number_is_the_datasets(model, scenes):
+    # The model's class 1 is `truck`, and here that is class 0.
+    swapped = write_file("other.yaml", f"base: {scenes}\nnames: [truck, car]\naliases: {{truck: car, car: truck}}")
+    assert model.val(data=swapped, single_cls=True, classes=0).map50 > 0.8

@@ -29,6 +29,26 @@ def finer_classes(coarse_name: str, names: Sequence[str]) -> list[int]:
     return [number for number, name in enumerate(names) if class_key(name) in keys]
 
 
+def covering_classes(coarse_name: str, names: Sequence[str]) -> list[int]:
+    """Return `finer_classes`, or none if a label of that name could well be something that `names` lacks.
+
+    With only `bus` in `names`, for example, a `large-vehicle` would teach that trucks are buses.
+    """
+    members = finer_classes(coarse_name, names)
+    keys = {class_key(names[number]) for number in members}
+    has_small, has_bus, has_truck = (
+        bool(keys & {"car", "smallvehicle"}),
+        "bus" in keys,
+        bool(keys & {"truck", "freightcar"}),
+    )
+    is_covered = {
+        "smallvehicle": has_small,
+        "largevehicle": has_bus and has_truck,
+        "vehicle": has_small and (has_bus or has_truck or "largevehicle" in keys),
+    }
+    return members if is_covered.get(class_key(coarse_name)) else []
+
+
 @dataclass
 class Classes:
     """A dataset's classes.
@@ -93,4 +113,4 @@ class ClassLookup:
         if name in names:
             return [names.index(name)]
         matches = [number for number, other in enumerate(names) if class_key(other) == class_key(name)]
-        return matches[-1:] or finer_classes(name, names)
+        return matches[-1:] or covering_classes(name, names)

@@ -1,6 +1,7 @@
 """Reads the dataset YAML, which says where the images are, what the classes are called, and how they are scored."""
 
 import os
+import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,10 +11,11 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from yolo_obb import config
 from yolo_obb.config import SPLITS, catalog
-from yolo_obb.datasets.classes import class_key, finer_classes
+from yolo_obb.datasets.classes import class_key, covering_classes
 from yolo_obb.datasets.formats import READERS
 from yolo_obb.media.images import IMAGE_SUFFIXES
 from yolo_obb.media.listing import as_spelled, files_under, stem, suffix
+from yolo_obb.utils import console
 from yolo_obb.utils.errors import InputError, nearest
 from yolo_obb.utils.reading import read_text, read_yaml
 
@@ -192,8 +194,9 @@ def read_dataset(name: str | Path | None, relative_to: Path = Path(), is_part: b
     """
     if name is None:
         raise InputError("data= is missing: name a dataset YAML, your own or a bundled one such as mivehicle.yaml")
-    if "," in str(name) and not is_part and not (relative_to / name).exists() and ".y" in str(name).split(",")[0]:
-        files = [Path(part.strip()).expanduser() for part in str(name).split(",")]
+    # A folder's name may hold a comma, so only one that follows a YAML's name parts two datasets.
+    files = [Path(part).expanduser() for part in re.split(r"(?i)(?:(?<=\.yaml)|(?<=\.yml))\s*,\s*", str(name))]
+    if len(files) > 1 and not is_part:
         return _join_datasets([read_dataset(file, relative_to, is_part=True) for file in files])
     file = catalog.find("data", name, relative_to).absolute()
     content, home = _read_with_base(file, 0)
@@ -204,7 +207,7 @@ def read_dataset(name: str | Path | None, relative_to: Path = Path(), is_part: b
     if keys.datasets:
         if is_part:
             raise InputError(f"{file}: has `datasets`, so it cannot be listed in another's. List its entries there.")
-        return _read_parts(file, keys).with_keys(settings=settings)
+        return _inherit_keys(_read_parts(file, keys).with_keys(settings=settings))
     path = Path(keys.path.replace("\\", "/")).expanduser()
     if home == catalog.bundled("data").absolute():
         roots = [datasets_folder() / path]
@@ -220,9 +223,21 @@ def _join_datasets(parts: list[Dataset]) -> Dataset:
     names = list({class_key(name): name for part in parts[::-1] for name in part.names}.values())
     order = [class_key(name) for part in parts for name in part.names]
     names.sort(key=lambda name: order.index(class_key(name)))
-    finest = [name for name in names if all(names[number] == name for number in finer_classes(name, names))]
+    finest = [name for name in names if not covering_classes(name, [other for other in names if other != name])]
     keys = Keys.parse({"names": finest, "datasets": [str(part.file) for part in parts]})
-    return Dataset(Path(",".join(str(part.file) for part in parts)), parts[0].root, keys, tuple(parts))
+    return _inherit_keys(Dataset(Path(",".join(str(part.file) for part in parts)), parts[0].root, keys, tuple(parts)))
+
+
+def _inherit_keys(dataset: Dataset) -> Dataset:
+    """Give a joined dataset the `ap` and `settings` that all its parts share. Any others cannot hold, so are named."""
+    own = dataset.keys.settings | dataset.keys.model_dump(include={"ap"}, exclude_unset=True)
+    first, *others = by_part = [part.keys.settings | {"ap": part.keys.ap} for part in dataset.parts]
+    keys = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)} | own
+    if lost := set().union(*by_part) - keys.keys():
+        console.warn(
+            f"{dataset.file}: its datasets differ in {', '.join(sorted(lost))}, so none of their values is used"
+        )
+    return dataset.with_keys(ap=keys.pop("ap", dataset.keys.ap), settings=keys)
 
 
 def _read_parts(file: Path, keys: Keys) -> Dataset:

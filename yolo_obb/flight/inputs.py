@@ -18,11 +18,12 @@ from yolo_obb.analytics.gates import Gate
 from yolo_obb.analytics.traffic import CountingRules
 from yolo_obb.camera.ground import FrameInfo, Pose
 from yolo_obb.config import precedence
-from yolo_obb.geometry.boxes import Boxes
+from yolo_obb.geometry.boxes import Array, Boxes
 from yolo_obb.geometry.rectangles import to_corners
 from yolo_obb.inference.pipeline import class_numbers
 from yolo_obb.inference.table import CORNER_COLUMNS
 from yolo_obb.reporting.folder import CAMERA_COLUMNS, CAMERA_FILE, FLIGHT_FILE
+from yolo_obb.utils import console
 from yolo_obb.utils.columns import Columns, DiskColumns, Floats, Ints
 from yolo_obb.utils.errors import InputError
 from yolo_obb.utils.reading import read_yaml
@@ -99,12 +100,26 @@ class SavedDetections:
             self._runs[source].setdefault(frame, []).append((self._boxes.count, self._boxes.count + len(rows)))
             self._boxes.append(_SavedBoxes(*map(np.array, zip(*rows, strict=True))))
         self.names, self._names_in_table, self._counts_by_file = list(numbers) or ["vehicle"], dict[str, str](), False
-        self._classes, camera = class_numbers(classes or self.names, self.names), path.with_name(CAMERA_FILE)
+        self._classes, camera = self._select(classes or self.names), path.with_name(CAMERA_FILE)
         frames = read_camera_table(camera) if camera.is_file() else []
         self.tracked_files = list(dict.fromkeys(frame.source for frame in frames))
         self.video_files = [Path(name) for name in self.tracked_files or self._runs if name] or None
         with_rows = {frame for runs in self._runs.values() for frame in runs}
         self.stride = math.gcd(*with_rows) if len(with_rows) > 3 else 1
+
+    def _select(self, classes: list[str]) -> Array:
+        """Return the numbers of these classes. A table has only those that were seen, and in no fixed order."""
+        numbers = list[int]()
+        for name in classes:
+            if name.isdecimal() and name not in self.names and len(self.names) > 1:
+                raise InputError(
+                    f"classes={name}: give names, since {self.path} does not say how its classes are numbered"
+                )
+            try:
+                numbers += class_numbers([name], self.names).tolist()
+            except InputError:
+                console.warn(f"classes={name}: {self.path} has no such box. Its classes are: {', '.join(self.names)}")
+        return np.array(numbers, int)
 
     def bind(self, sources: Sequence[str], is_one_clip: bool) -> None:
         """Find each source's rows by its path or its file name. One clip takes all the rows of a table of one source.

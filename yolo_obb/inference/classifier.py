@@ -16,12 +16,12 @@ from yolo_obb.media.frames import Frame
 from yolo_obb.media.images import is_grey
 
 CROP_SIDE, CROP_CONTEXT = 64, 1.3  # pixels; and the crop's side over the longer side of the box's upright hull
-_NEIGHBOURS = 7  # whose median size a box is compared with
+_NEIGHBOURS, _MAX_REFERENCES = 7, 300  # boxes whose median size is the usual one there, and those searched for them
 _MIN_CONF, _MIN_EXTENT = 0.1, 12  # score and source pixels; lesser boxes keep what the detector said
 _SAME_OBJECT_IOU = 0.4
 _RECHECK_SECONDS, _MAX_VIEWS = 0.5, 8  # in video: between looks at each object, and looks in its running mean
 _TRUNCATED_VIEW = 0.05  # the weight of a look at a box that the frame's edge cuts
-_CLASSIFIER_WEIGHT = 1 / 3  # its exponent in the geometric mean with the detector's score
+_CLASSIFIER_WEIGHT = 1 / 3  # the exponent of its probability in a score
 _DETECTOR_ODDS = 1.5  # the factor in favour of the detector's class
 
 Classify = Callable[[Array, Array], Array]  # (N, side, side, 3) RGB crops and (N,) sizes to (N, classes + 1)
@@ -50,10 +50,10 @@ class ClassRefiner:
         if groups is None:
             is_detected = classes[known, None] == np.arange(chances.shape[1])
             classes[known] = (chances * np.where(is_detected, _DETECTOR_ODDS, 1)).argmax(1)
-        if is_any_class:
-            scores[known] *= chances.sum(1) ** _CLASSIFIER_WEIGHT
+            # The detector's score says nothing of the class here, and is only ever lowered, so `conf` loses no box.
+            scores[known] *= (chances.sum(1) if is_any_class else chances.max(1)) ** _CLASSIFIER_WEIGHT
         else:
-            chance = (chances if groups is None else chances @ groups)[np.arange(len(known)), classes[known]]
+            chance = (chances @ groups)[np.arange(len(known)), classes[known]]
             scores[known] = scores[known] ** (1 - _CLASSIFIER_WEIGHT) * chance**_CLASSIFIER_WEIGHT
         return detections.replace(classes=classes, scores=scores)[np.argsort(-scores, kind="stable")]
 
@@ -106,7 +106,8 @@ def relative_sizes(corners: Array, references: Array) -> Array:
     """Return the log of each box's diagonal over the median diagonal of the nearest `references`, or 0 with too few."""
     if len(references) < 3 or not len(corners):
         return np.zeros(len(corners))
+    references = references[:: math.ceil(len(references) / _MAX_REFERENCES)]
     centres = references.mean(1) @ (1, 1j)
     own, others = (np.linalg.norm(np.ptp(boxes, axis=1), axis=1) for boxes in (corners, references))
-    nearest = [np.argsort(np.abs(centres - centre))[:_NEIGHBOURS] for centre in corners.mean(1) @ (1, 1j)]
+    nearest = [np.argsort(np.abs(centres - centre))[:_NEIGHBOURS].copy() for centre in corners.mean(1) @ (1, 1j)]
     return np.log(np.maximum(own, 1) / np.median(others[nearest], axis=1).clip(1))

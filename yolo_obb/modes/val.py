@@ -1,7 +1,8 @@
 """`val`: scores a model, or saved predictions, against a split's labels."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,10 @@ def score_split(model: Model | None, split: Split, settings: config.Val, folder:
     else:
         paired, scored = _choose_classes(model.metadata.names, split.names, settings)
         context |= {"model": str(model.path), **_report_caveats(model, split, paired.tolist(), settings.single_cls)}
-        pipeline = open_pipeline(model, settings, for_scoring=True)
+        keys = settings.model_copy(update={"classes": _model_classes(model.metadata.names, split.names, scored)})
+        pipeline = open_pipeline(
+            model, keys if settings.single_cls and settings.classes else settings, for_scoring=True
+        )
         metrics = score(split, detect(pipeline, split, paired), settings, scored, folder)
         metrics.protocol.update(conf=settings.conf, iou=pipeline.iou, **pipeline.scaling_keys)
         context |= {"runtime": pipeline.backend.description, "capped_images": pipeline.capped_frames}
@@ -85,6 +89,13 @@ def _choose_classes(model_names: list[str], data_names: list[str], settings: con
         return paired, paired if settings.classes is None else paired[class_numbers(settings.classes, model_names)]
     scored = np.arange(len(data_names)) if settings.classes is None else class_numbers(settings.classes, data_names)
     return np.full(len(model_names), scored[0]), scored
+
+
+def _model_classes(model_names: list[str], data_names: list[str], scored: Array) -> list[str] | None:
+    """With `single_cls`, `classes=` names the dataset's. Return the model's that pair with them, or None for all."""
+    with suppress(InputError):  # no name is shared
+        return list(compress(model_names, np.isin(pair_classes(model_names, data_names), scored))) or None
+    return None
 
 
 def _report_caveats(model: Model, split: Split, paired: list[int], single_cls: bool) -> dict[str, Any]:

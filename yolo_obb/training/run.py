@@ -45,6 +45,8 @@ class Run:
         for name, split in splits.items():
             if split.boxes.ignored.all():
                 raise InputError(f"{self.dataset.file}: {name}: the images have no usable labels")
+        if (self.val.boxes.ignored | (self.val.boxes.classes >= len(dataset.names))).all():
+            raise InputError(f"{self.dataset.file}: val: has only coarse labels, which cannot score any class")
         self.images = TrainingImages(self.train, config.Sampling.select(settings), dataset.keys.datasets)
 
     def make_loop(self, network: Network, metadata: Metadata) -> TrainingLoop:
