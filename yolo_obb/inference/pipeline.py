@@ -141,7 +141,7 @@ class Pipeline:
             yield waiting[0], self.backend(self._pixels(waiting[0]), self._conf)
             return
         started = deque[tuple[_Batch, Callable[[], Candidates]]]()
-        for batch in itertools.chain(waiting, batches):
+        while batch := waiting.pop(0) if waiting else next(batches, None):  # popped, so that no old frame is held
             started.append((batch, self.backend.start(self._pixels(batch), self._conf)))
             if len(started) == self.backend.depth:
                 oldest, collect = started.popleft()
