@@ -81,6 +81,7 @@ def test_visdrone_text_gives_upright_boxes_and_regions():
         ("1,7,10,20,40,30,1,4,0,0", "has 10 columns"),
         ("10,20,40,30,1,12,0,0", "category from 0 to 11"),
         ("10,20,40,30,0.7,4,-1,-1", "must be 0 or 1"),
+        ("#REF!,20,40,30,1,4,0,0", "is not a number"),
         ("10,20,-40,30,1,4,0,0", "negative"),
     ],
 )

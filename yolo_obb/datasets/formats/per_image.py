@@ -1,6 +1,7 @@
 """The base reader for formats that have one label file for each image, and a parser for rows of text."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,6 +15,7 @@ from yolo_obb.media.listing import as_spelled, files_under, stem
 from yolo_obb.utils.errors import InputError
 from yolo_obb.utils.reading import read_text
 
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")  # such as #REF!, which must not pass for a comment
 _NOT_LABELS = {"classes", "labels", "readme", "train", "val", "test"}
 
 
@@ -107,5 +109,5 @@ def read_rows(path: str) -> Iterator[tuple[int, list[str]]]:
             fields = line.replace(";", " ").split()
         elif "," in line and (len(fields) < 5 or any(field.strip(",") != field for field in fields)):
             fields = line.replace(",", " ").split()
-        if fields and fields[0][0] != "#":
+        if fields and (fields[0][0] != "#" or _SPREADSHEET_ERROR.fullmatch(fields[0])):
             yield number, fields
