@@ -60,7 +60,7 @@ def test_they_are_small_and_are_used_when_no_model_is_named(command):
 def test_vehicles_are_found_at_any_size(factor, bundled):
     (result,) = bundled(enlarged(factor))
     assert vehicle_ap(LABELS.replace(corners=LABELS.corners * factor), result) > 0.8
-    assert 0.9 < result.zoom * factor < 3.5
+    assert 0.4 < result.zoom * factor < 3.5  # at half size, the second pass may do the enlarging
 
 
 def test_a_tilted_still_gets_a_second_pass_for_its_far_rows(bundled, passes):

@@ -14,7 +14,7 @@ from yolo_obb.media.frames import Frame, Timing
 
 NAMES = ["car", "van", "bus", "truck", "motorcycle"]
 RED = np.full((200, 300, 3), (0, 0, 200), np.uint8)
-TRUCK, BACKGROUND = [0.05, 0.05, 0.1, 0.8, 0, 0], [0.125, 0, 0, 0, 0, 0.875]
+TRUCK, BACKGROUND = [0.05, 0.05, 0.1, 0.8, 0, 0], [0.2, 0.016, 0, 0, 0, 0.784]
 SCENE = Scene(5000, 384, 512).frame()[0]
 
 
@@ -51,7 +51,7 @@ def test_size_is_relative_to_the_neighbours():
 def test_it_changes_the_class_and_lowers_the_score_of_background():
     car = boxes((100, 100, 40, 20, 0), scores=0.8)
     assert (refined(TRUCK, car).classes[0], refined(TRUCK, car).scores[0]) == (3, pytest.approx(0.8 * 0.8 ** (1 / 3)))
-    assert refined(BACKGROUND, car, is_any_class=True).scores[0] == pytest.approx(0.4)
+    assert refined(BACKGROUND, car, is_any_class=True).scores[0] == pytest.approx(0.8 * 0.6)
 
 
 def test_in_scoring_each_box_keeps_its_class():

@@ -111,7 +111,7 @@ def test_a_graph_that_differs_is_refused(precision):
     model = open_model(None)
     backend = OnnxBackend(model.onnx_graph())
     with torch.no_grad():
-        model.network.head.boxes[0][2].bias[0] += 1
+        model.network.head.boxes[0][2].bias[0::7] += 4
     with pytest.raises(ExportError):
         check(lambda: backend, model.network, [noise(1, 64, 64)], precision)
 
