@@ -51,7 +51,7 @@ def test_size_is_relative_to_the_neighbours():
 def test_it_changes_the_class_and_lowers_the_score_of_background():
     car = boxes((100, 100, 40, 20, 0), scores=0.8)
     assert (refined(TRUCK, car).classes[0], refined(TRUCK, car).scores[0]) == (3, pytest.approx(0.8 * 0.8 ** (1 / 3)))
-    assert refined(BACKGROUND, car, is_any_class=True).scores[0] == pytest.approx(0.8 * 0.6)
+    assert refined(BACKGROUND, car, is_any_class=True).scores[0] == pytest.approx(0.8 * 0.216)
 
 
 def test_in_scoring_each_box_keeps_its_class():

@@ -130,7 +130,7 @@ class Track(Counting, Calibration, SourceRun):
     """Follow vehicles through video, for trajectories, speeds, counts and a report."""
 
     conf: UnitInterval = key(0.15, "lowest score that may be part of a track")
-    track_conf: UnitInterval = key(0.4, "score that confirms a track; one that moves needs two thirds of it")
+    track_conf: UnitInterval = key(0.45, "score that confirms a track; one that moves needs two thirds of it")
     agnostic_nms: bool = key(True, "let boxes of different classes suppress each other")
     detections: File | None = key(None, "take the boxes from this detections.csv, instead of running a model")
     join: bool = key(False, "take the videos, in the order of their names, as one flight")

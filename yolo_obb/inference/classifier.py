@@ -21,9 +21,9 @@ _MIN_CONF, _MIN_EXTENT = 0.1, 12  # score and source pixels; lesser boxes keep w
 _SAME_OBJECT_IOU = 0.4
 _RECHECK_SECONDS, _MAX_VIEWS = 0.5, 8  # in video: between looks at each object, and looks in its running mean
 _TRUNCATED_VIEW = 0.05  # the weight of a look at a box that the frame's edge cuts
-_CLASSIFIER_WEIGHT = 1 / 3  # the exponent of its probability in a score
+_CLASSIFIER_WEIGHT = 1 / 3  # the exponent of its probability of a class in a score
+_VIDEO_WEIGHT = 0.4  # in video, that of its probability of a vehicle: cut-off ones at the edge look like background
 _DETECTOR_VOTE = 0.3  # added to the probability of the detector's class
-_MIN_CHANCE = 0.2  # a lower probability counts as this: the classifier is overconfident on what it has never seen
 
 Classify = Callable[[Array, Array], Array]  # (N, side, side, 3) RGB crops and (N,) sizes to (N, classes + 1)
 
@@ -52,8 +52,9 @@ class ClassRefiner:
             is_detected = classes[known, None] == np.arange(chances.shape[1])
             classes[known] = (chances + _DETECTOR_VOTE * is_detected).argmax(1)
             # The detector's score says nothing of the class here, and is only ever lowered, so `conf` loses no box.
-            chance = chances.sum(1) if is_any_class else chances.max(1)
-            scores[known] *= np.maximum(chance, _MIN_CHANCE) ** _CLASSIFIER_WEIGHT
+            is_vehicle = chances.sum(1).clip(1e-6)
+            class_factor = 1 if is_any_class else (chances.max(1) / is_vehicle) ** _CLASSIFIER_WEIGHT
+            scores[known] *= class_factor * is_vehicle ** (_VIDEO_WEIGHT if frame.timing else 1)
         else:
             chance = (chances @ groups)[np.arange(len(known)), classes[known]]
             scores[known] = scores[known] ** (1 - _CLASSIFIER_WEIGHT) * chance**_CLASSIFIER_WEIGHT
