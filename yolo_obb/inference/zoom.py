@@ -34,7 +34,7 @@ _EXPLORE_SHRINK = 3  # the small zoom that is tried is the first one divided by 
 _UPSAMPLE_STILL_PIXELS, _UPSAMPLE_VIDEO_PIXELS = 2.5e5, 1.1e6  # zoom 2 is tried on frames up to this area
 _SWITCH_EVIDENCE, _SWITCH_RATIO = 0.2, 1.5  # another zoom must beat this evidence, and this times the first zoom's
 # Step 3.
-_TARGET_RATIO = 1.3  # target length / median length of the training labels; a network does best a little above 1
+_TARGET_RATIO = 1.5  # target length / median length of the training labels; a network does best a little above 1
 _UPSAMPLE_TARGET_FRACTION = 0.8  # enlarging is slow, so it aims at only this fraction of the target length
 _STILL_LENGTH_RANGE = 0.55, 2.2  # length / target length at which a second pass over a still would gain little
 _VIDEO_LENGTH_RANGE = 0.65, 1.4  # tighter, since every later frame gains in speed or accuracy
