@@ -65,7 +65,7 @@ def test_thermal_pictures_and_tiny_boxes_are_left_alone():
 
 
 def test_in_video_an_object_is_looked_at_twice_a_second_and_remembered():
-    answers = Answers(TRUCK, TRUCK, [0.9, 0, 0, 0.1, 0, 0])
+    answers = Answers(TRUCK, TRUCK, [0.7, 0, 0, 0.3, 0, 0])
     refiner, classes = ClassRefiner(answers, NAMES), []
     for index in range(12):
         frame = Frame(RED, "a.mp4", "a", index, Timing(index, 1, Fraction(1, 10)))
