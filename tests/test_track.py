@@ -166,9 +166,11 @@ def test_the_bundled_weights_follow_rendered_traffic():
     scene, matched = Scene(2**32, 384, 640), []
     for index in (10, 30, 49):
         truth, found = scene.frame(index)[1], results[index].obb
-        apart = np.linalg.norm(truth[~truth.ignored].corners.mean(1)[:, None] - found.xywhr[:, :2], axis=2)
+        centres = truth[~truth.ignored].corners.mean(1)
+        # One that has just driven in has no identity yet.
+        apart = np.linalg.norm(centres[affine.within(centres, (640, 384), 45), None] - found.xywhr[:, :2], axis=2)
         matched.append((apart.min(1) < 6).mean())
-    assert min(matched) > 0.85
+    assert min(matched) > 0.9
     assert len({number for result in results for number in result.obb.id}) < 1.5 * len(results[-1])
     assert results[-1].to_ultralytics().obb.id.tolist() == results[-1].obb.id.tolist()
     assert [path.name for path in Path().iterdir()] == ["clip.mp4"]

@@ -49,9 +49,8 @@ def build_mivehicle(source: Dataset, folder: Path, seed: int) -> dict[str, Any]:
             console.warn(f"{name}: the download has {len(paired)} whole pairs, not the {target} wanted; all are taken")
         counts = np.zeros((len(infrared), len(infrared.classes.label_names)), int)
         np.add.at(counts, (infrared.image_indices, infrared.boxes.classes), 1)
-        chosen = sorted(
-            paired[row] for row in select_images(counts[paired, : len(fractions)], fractions, target, random)
-        )
+        counts = counts[:, : len(fractions)]  # without coarse labels and ignored regions
+        chosen = sorted(paired[row] for row in select_images(counts[paired], fractions, target, random))
         matching = [partners[stem(infrared.images[index])] for index in chosen]
         write_split(infrared, folder / "infrared" / name, Layout("dota"), chosen)
         write_split(visible, folder / "visible" / name, Layout("dota"), matching)
