@@ -24,7 +24,7 @@ class Answers:
     def __init__(self, *answers):
         self.answers, self.counts = answers, []
 
-    def __call__(self, crops, sizes):
+    def __call__(self, crops, sizes, half=None):
         self.counts.append(len(crops))
         return np.tile(self.answers[min(len(self.counts), len(self.answers)) - 1], (len(crops), 1))
 
@@ -90,7 +90,8 @@ def test_both_runtimes_give_the_same_probabilities(monkeypatch):
     image, labels = Scene(5000, 384, 512).frame()
     crops = cut_crops(image, np.vstack([labels.corners] * 3))
     inputs = {"crops": crops, "sizes": np.zeros(len(crops), np.float32)}
-    usual = runtimes._classify(*inputs.values())
+    usual, in_float32 = (runtimes._classify(*inputs.values(), half) for half in (None, False))
     monkeypatch.setattr(runtimes, "find_spec", lambda name: None)
-    assert runtimes._open_classifier.__wrapped__()(inputs) == pytest.approx(usual, abs=0.05)
+    in_onnx = runtimes._open_classifier.__wrapped__(None)(inputs)
+    assert in_onnx == pytest.approx(usual, abs=0.05) and in_onnx == pytest.approx(in_float32, abs=1e-3)
     assert usual.sum(1) == pytest.approx(1, abs=0.02) and len(crops) > 32

@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -28,27 +28,28 @@ def open_pipeline(model: Model, settings: config.Inference, for_scoring: bool = 
     if choice not in model.backends:
         model.warn_if_untrained()
         model.backends[choice] = open_backend(model, *choice)
-    classify = _classify if metadata.has_classifier and settings.classifier else None
+    classify = partial(_classify, half=settings.half) if metadata.has_classifier and settings.classifier else None
     return Pipeline(model.backends[choice], metadata, settings, for_scoring, classify)
 
 
-def _classify(crops: Array, sizes: Array) -> Array:
+def _classify(crops: Array, sizes: Array, half: bool | None = None) -> Array:
     """Run the bundled crop classifier, in batches that bound its memory."""
     starts = range(0, len(crops), _CLASSIFIER_BATCH)
     batches = (
         {"crops": crops[at : at + _CLASSIFIER_BATCH], "sizes": sizes[at : at + _CLASSIFIER_BATCH]} for at in starts
     )
-    return np.concatenate([_open_classifier()(batch) for batch in batches])
+    return np.concatenate([_open_classifier(half)(batch) for batch in batches])
 
 
 @cache
-def _open_classifier() -> Callable[[dict[str, Array]], Array]:
+def _open_classifier(half: bool | None) -> Callable[[dict[str, Array]], Array]:
     """Load it on the CPU, at its first use: thermal footage never needs it."""
     path = catalog.bundled("models") / catalog.BUNDLED_CLASSIFIER
     if not find_spec("openvino"):
         session = open_session(path.read_bytes())
         return lambda inputs: session.run(None, inputs)[0]
-    compiled = core().compile_model(path, "CPU", {"ENABLE_CPU_PINNING": "NO"})
+    precision = {"INFERENCE_PRECISION_HINT": "f32"} if half is False else {}  # by default, bfloat16 where there is any
+    compiled = core().compile_model(path, "CPU", {"ENABLE_CPU_PINNING": "NO", **precision})
     return lambda inputs: compiled.create_infer_request().infer(inputs)[0]
 
 
